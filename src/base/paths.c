@@ -1,0 +1,107 @@
+#include "base/paths.h"
+
+#include <errno.h>
+#include <iconv.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum dd_status dd_path_shipped(const char *relative, char path[PATH_MAX], struct dd_error *err)
+{
+    static const char *const places[] = {"daydream-source", "../daydream-source",
+                                         "../share/daydream"};
+    char folder[PATH_MAX] = "", candidate[2 * PATH_MAX];
+    char *slash =
+        readlink("/proc/self/exe", folder, sizeof folder - 1) > 0 ? strrchr(folder, '/') : NULL;
+    for (size_t i = 0; slash && i < sizeof places / sizeof *places; i++) {
+        *slash = '\0';
+        snprintf(candidate, sizeof candidate, "%s/%s/%s", folder, places[i], relative);
+        if (realpath(candidate, path))
+            return DD_OK;
+    }
+    snprintf(path, PATH_MAX, "%s/%s", DD_DATA_DIR, relative);
+    if (!access(path, R_OK))
+        return DD_OK;
+    return dd_fail(err, DD_BAD_INPUT, "%s is missing: install Daydream again", path);
+}
+
+bool dd_path_user_folder(int index, char path[PATH_MAX])
+{
+    for (const char *at = getenv("DAYDREAM_PATH"); at && *at; at += *at == ':') {
+        size_t length = strcspn(at, ":");
+        if (length && index-- == 0)
+            return snprintf(path, PATH_MAX, "%.*s", (int)length, at) > 0;
+        at += length;
+    }
+    return false;
+}
+
+/* Replaces `*text` with its UTF-8 form. */
+static bool convert_utf16(char **text, size_t *length)
+{
+    iconv_t converter = iconv_open("UTF-8", "UTF-16");
+    if ((intptr_t)converter == -1)
+        return false;
+    size_t left = *length, room = 2 * left;
+    char *converted = malloc(room + 1), *from = *text, *to = converted;
+    bool whole = converted && iconv(converter, &from, &left, &to, &room) != (size_t)-1;
+    iconv_close(converter);
+    if (!whole) {
+        free(converted);
+        return false;
+    }
+    free(*text);
+    *text = converted;
+    *length = (size_t)(to - converted);
+    return true;
+}
+
+/* Reads until the end, or until more than `limit` bytes are in. Returns an errno. */
+static int read_stream(FILE *file, size_t limit, char **text, size_t *length)
+{
+    for (size_t room = 16384;; room *= 2) {
+        char *grown = realloc(*text, room + 1);
+        if (!grown)
+            return ENOMEM;
+        *text = grown;
+        *length += fread(grown + *length, 1, room - *length, file);
+        if (ferror(file))
+            return errno ? errno : EIO;
+        if (*length > limit)
+            return EFBIG;
+        if (*length < room)
+            return 0;
+    }
+}
+
+enum dd_status dd_file_read(const char *path, size_t limit, char **text, size_t *length,
+                            struct dd_error *err)
+{
+    FILE *file = fopen(path, "rb");
+    if (!file)
+        return dd_fail(err, DD_BAD_INPUT, "%s: %s", path, strerror(errno));
+    char *bytes = NULL;
+    size_t size = 0;
+    int problem = read_stream(file, limit, &bytes, &size);
+    fclose(file);
+    if (!problem && size >= 2 && (!memcmp(bytes, "\xff\xfe", 2) || !memcmp(bytes, "\xfe\xff", 2)))
+        problem = convert_utf16(&bytes, &size) ? 0 : EILSEQ;
+    if (problem) {
+        free(bytes);
+        if (problem == EFBIG)
+            return dd_fail(err, DD_BAD_INPUT, "%s is over %zu bytes: is it the right file?", path,
+                           limit);
+        return dd_fail(err, DD_BAD_INPUT, "%s: %s", path, strerror(problem));
+    }
+    if (size >= 3 && !memcmp(bytes, "\xef\xbb\xbf", 3)) {
+        size -= 3;
+        memmove(bytes, bytes + 3, size);
+    }
+    bytes[size] = '\0';
+    *text = bytes;
+    if (length)
+        *length = size;
+    return DD_OK;
+}

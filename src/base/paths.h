@@ -1,0 +1,25 @@
+/* Where data and rule files are, in the build tree and under any install prefix. */
+#ifndef DD_BASE_PATHS_H
+#define DD_BASE_PATHS_H
+
+#include "base/error.h"
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+/* The shipped file or folder `relative`, such as "data/gpus.json" or "optimizations". It is
+ * looked for behind a `daydream-source` link beside the program or one folder up (the build
+ * tree), then in ../share/daydream, then where configure said. */
+enum dd_status dd_path_shipped(const char *relative, char path[PATH_MAX], struct dd_error *err);
+
+/* The folder at `index` of DAYDREAM_PATH, which holds a user's rule and data files. False past
+ * the last. */
+bool dd_path_user_folder(int index, char path[PATH_MAX]);
+
+/* A whole text file of at most `limit` bytes, NUL-terminated, for the caller to free. A UTF-8
+ * byte-order mark is dropped, and UTF-16 with one becomes UTF-8. `length` may be NULL. */
+enum dd_status dd_file_read(const char *path, size_t limit, char **text, size_t *length,
+                            struct dd_error *err);
+
+#endif

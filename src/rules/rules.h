@@ -1,0 +1,63 @@
+/* Finding, describing and running rule files. */
+#ifndef DD_RULES_RULES_H
+#define DD_RULES_RULES_H
+
+#include "graph/graph.h"
+
+/* Strings below are never NULL; an absent one is empty. Lists of strings end in NULL. */
+struct dd_parameter_spec {
+    const char *name, *help;
+    /* "number", "integer", "boolean", "size", "rate", "time", "choice", "text", "file", or one of
+     * the two patterns, "regex" and "glob" */
+    const char *type;
+    const char *default_text;
+    const char **choices;
+    bool required;
+    bool assumption; /* declared under `assumptions`; a user overrides it like any parameter */
+};
+
+/* A rule file's header. Immutable, so threads may share it. */
+struct dd_rule {
+    const char *name, *path;
+    const char *summary, *how;
+    const char *group; /* "optimization", "job", "research" or "tool" */
+    const char *models, *leaves_out, *validated, *paper;
+    const char **aliases, **needs;
+    const char **advise; /* sets of KEY=VALUE words for the advisor to try; "" for the defaults */
+    DD_ARRAY(struct dd_parameter_spec) parameters; /* by name, assumptions last */
+};
+
+/* The rules loaded so far. Loading is for one thread; dd_rule_apply is for any. */
+struct dd_catalogue;
+
+struct dd_catalogue *dd_catalogue_new(void);
+void dd_catalogue_free(struct dd_catalogue *catalogue);
+
+/* Whether `word` is a rule's name or alias, or ends in ".lua". */
+bool dd_catalogue_knows(struct dd_catalogue *catalogue, const char *word);
+
+/* By path if `word` holds a slash or ends in ".lua"; else on DAYDREAM_PATH, then in the install.
+ * A misspelt name gets a suggestion. The catalogue owns `*rule`. */
+enum dd_status dd_catalogue_find(struct dd_catalogue *catalogue, const char *word,
+                                 const struct dd_rule **rule, struct dd_error *err);
+
+/* Every rule on DAYDREAM_PATH and in the install, by name. The catalogue owns the list. A file
+ * that does not load is left out, with a note in `warnings`. */
+enum dd_status dd_catalogue_list(struct dd_catalogue *catalogue,
+                                 const struct dd_rule *const **rules, int32_t *count,
+                                 struct dd_notes *warnings, struct dd_error *err);
+
+/* NULL for a key that the rule does not take. */
+const struct dd_parameter_spec *dd_rule_parameter(const struct dd_rule *rule, const char *key);
+
+/* Checks `count` KEY=VALUE words without a trace: keys, types, bounds, what is required. */
+enum dd_status dd_rule_check(const struct dd_rule *rule, const char *const *words, int32_t count,
+                             struct dd_error *err);
+
+/* Edits the loop `graph`, and checks the result. After a failure the graph is only fit to be
+ * freed. `*changed`, if not NULL, is false when the rule found nothing to do; graph->remarks then
+ * says why. */
+enum dd_status dd_rule_apply(const struct dd_rule *rule, const char *const *words, int32_t count,
+                             struct dd_graph *graph, bool *changed, struct dd_error *err);
+
+#endif

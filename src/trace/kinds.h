@@ -1,0 +1,76 @@
+/* The words that describe work, shared by traces, graphs, costs and rule files. Each table of
+ * words is indexed by its enum and ends in NULL. */
+#ifndef DD_TRACE_KINDS_H
+#define DD_TRACE_KINDS_H
+
+enum dd_class {
+    DD_CLASS_NONE, /* host work */
+    DD_CLASS_GEMM,
+    DD_CLASS_CONVOLUTION,
+    DD_CLASS_ATTENTION, /* a fused attention kernel */
+    DD_CLASS_SOFTMAX,
+    DD_CLASS_NORMALISATION,
+    DD_CLASS_ELEMENTWISE,
+    DD_CLASS_REDUCTION,
+    DD_CLASS_POOLING,
+    DD_CLASS_EMBEDDING,
+    DD_CLASS_INDEXING, /* gather, scatter, concatenation, sorting */
+    DD_CLASS_LAYOUT,   /* NCHW to NHWC and the like, around a library's kernel */
+    DD_CLASS_LOSS,
+    DD_CLASS_OPTIMIZER,
+    DD_CLASS_COMMUNICATION,
+    DD_CLASS_MEMCPY,
+    DD_CLASS_MEMSET,
+    DD_CLASS_OTHER,
+    DD_CLASS_COUNT
+};
+
+/* What a kernel computes in, which its tensors' type does not tell. */
+enum dd_precision {
+    DD_PRECISION_UNKNOWN,
+    DD_PRECISION_FP64,
+    DD_PRECISION_FP32,
+    DD_PRECISION_TF32,
+    DD_PRECISION_FP16,
+    DD_PRECISION_BF16,
+    DD_PRECISION_FP8,
+    DD_PRECISION_INTEGER,
+    DD_PRECISION_COUNT
+};
+
+enum dd_phase {
+    DD_PHASE_OTHER,
+    DD_PHASE_INPUT, /* loading a batch and moving it to the GPU */
+    DD_PHASE_FORWARD,
+    DD_PHASE_BACKWARD,
+    DD_PHASE_OPTIMIZER,
+    DD_PHASE_COUNT
+};
+
+enum dd_collective_kind {
+    DD_COLLECTIVE_UNKNOWN,
+    DD_COLLECTIVE_ALL_REDUCE,
+    DD_COLLECTIVE_ALL_GATHER,
+    DD_COLLECTIVE_REDUCE_SCATTER,
+    DD_COLLECTIVE_ALL_TO_ALL,
+    DD_COLLECTIVE_BROADCAST,
+    DD_COLLECTIVE_REDUCE,
+    DD_COLLECTIVE_SEND_RECEIVE,
+    DD_COLLECTIVE_COUNT
+};
+
+enum dd_copy_direction {
+    DD_COPY_UNKNOWN,
+    DD_COPY_TO_DEVICE,
+    DD_COPY_TO_HOST,
+    DD_COPY_ON_DEVICE,
+    DD_COPY_TO_PEER,
+};
+
+extern const char *const dd_class_words[];
+extern const char *const dd_precision_words[];
+extern const char *const dd_phase_words[];
+extern const char *const dd_collective_words[];
+extern const char *const dd_copy_words[];
+
+#endif
