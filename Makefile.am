@@ -16,7 +16,6 @@ check_PROGRAMS =
 EXTRA_PROGRAMS =
 dist_man_MANS =
 nobase_dist_pkgdata_DATA =
-TESTS =
 CLEANFILES =
 EXTRA_DIST = LICENSE README.md
 

@@ -1,11 +1,16 @@
+# tests/run drives both kinds of test, so that one line can count them all.
+check-local: $(check_PROGRAMS)
+	@DAYDREAM_BUILD='$(abs_builddir)' $(srcdir)/tests/run quick
+check-slow: all $(check_PROGRAMS)
+	@DAYDREAM_BUILD='$(abs_builddir)' $(srcdir)/tests/run slow
+.PHONY: check-slow
+CLEANFILES += check.log pytest.log
+EXTRA_DIST += tests/run tests/requirements.txt tests/cli/conftest.py pyproject.toml
+
 # Unit suites: every file of tests/unit/ registers itself with the one runner.
 if HAVE_CHECK
 check_PROGRAMS += tests/unit-tests
-TESTS += tests/unit-tests
 endif
 tests_unit_tests_LDADD = $(LDADD) $(CHECK_LIBS) $(IGRAPH_LIBS)
 tests_unit_tests_SOURCES = tests/unit/suite.c tests/unit/suite.h
 tests_unit_tests_SOURCES += tests/unit/base_test.c
-
-AM_TESTS_ENVIRONMENT = export DAYDREAM_BUILD='$(abs_builddir)' DAYDREAM_SOURCE='$(abs_srcdir)' \
-	DAYDREAM_CORPUS="$${DAYDREAM_CORPUS:-$(abs_srcdir)/../shared/corpus}";

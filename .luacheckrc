@@ -1,0 +1,12 @@
+std = "lua54"
+max_line_length = 100
+
+-- What the sandbox gives to rule files.
+read_globals = {
+  "cost",
+  "memory",
+  "ms",
+  "network",
+  "us",
+  "use",
+}
