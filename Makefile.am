@@ -12,6 +12,7 @@ LDADD = libdaydream.a $(CJSON_LIBS) $(ISAL_LIBS) $(LUA_LIBS) $(SQLITE_LIBS) $(XM
 noinst_LIBRARIES = libdaydream.a
 libdaydream_a_SOURCES =
 bin_PROGRAMS =
+noinst_PROGRAMS =
 check_PROGRAMS =
 EXTRA_PROGRAMS =
 dist_man_MANS =

@@ -14,3 +14,16 @@ endif
 tests_unit_tests_LDADD = $(LDADD) $(CHECK_LIBS) $(IGRAPH_LIBS)
 tests_unit_tests_SOURCES = tests/unit/suite.c tests/unit/suite.h
 tests_unit_tests_SOURCES += tests/unit/base_test.c
+
+# The trace generator links nothing of Daydream's.
+noinst_PROGRAMS += tests/generate-trace
+tests_generate_trace_LDADD = -lm
+tests_generate_trace_SOURCES = tests/generator/main.c
+tests_generate_trace_SOURCES += tests/generator/machine.c tests/generator/machine.h
+tests_generate_trace_SOURCES += tests/generator/model.c tests/generator/model.h
+tests_generate_trace_SOURCES += tests/generator/options.c tests/generator/options.h
+tests_generate_trace_SOURCES += tests/generator/pool.c tests/generator/pool.h
+tests_generate_trace_SOURCES += tests/generator/script.c tests/generator/script.h
+tests_generate_trace_SOURCES += tests/generator/step.c tests/generator/step.h
+tests_generate_trace_SOURCES += tests/generator/writer.c tests/generator/writer.h
+

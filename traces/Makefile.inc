@@ -1,0 +1,11 @@
+nobase_dist_pkgdata_DATA += traces/README.md
+nobase_dist_pkgdata_DATA += traces/synthetic-cnn.json.gz
+nobase_dist_pkgdata_DATA += traces/synthetic-transformer.json.gz
+
+# usage: $(call write_example,NAME,OPTIONS)
+write_example = tests/generate-trace --steps=4 --noise=0.03 --seed=1 $(2) --output=$(1).json && \
+	gzip -9n <$(1).json >$(srcdir)/traces/$(1).json.gz && rm $(1).json
+example-traces: tests/generate-trace$(EXEEXT)
+	$(call write_example,synthetic-cnn,--model=cnn --layers=6 --batch=32 --optimizer=foreach)
+	$(call write_example,synthetic-transformer,--model=transformer --layers=3 --batch=12 --optimizer=per-tensor)
+.PHONY: example-traces
