@@ -6,3 +6,4 @@ lint-flags:
 	@echo -std=c11 -I$(abs_builddir) -I$(abs_srcdir)/src $(DEFS) $(AM_CPPFLAGS) $(CPPFLAGS) \
 		$(patsubst -I%,-isystem %,$(CHECK_CFLAGS) $(CUDA_CFLAGS) $(CUPTI_CFLAGS))
 .PHONY: lint-flags
+EXTRA_DIST += scripts/build scripts/quickstart scripts/test scripts/check-install

@@ -27,3 +27,4 @@ tests_generate_trace_SOURCES += tests/generator/script.c tests/generator/script.
 tests_generate_trace_SOURCES += tests/generator/step.c tests/generator/step.h
 tests_generate_trace_SOURCES += tests/generator/writer.c tests/generator/writer.h
 
+EXTRA_DIST += tests/cli/test_generator.py
