@@ -26,6 +26,8 @@ DD_REQUIRE([LUA], [lua5.4], [liblua5.4-dev])
 DD_REQUIRE([SQLITE], [sqlite3], [libsqlite3-dev])
 DD_REQUIRE([XML], [libxml-2.0], [libxml2-dev])
 DD_REQUIRE([ZLIB], [zlib], [zlib1g-dev])
+# The C++ demangler of GCC, for the kernel names in nvprof files. They stay mangled without it.
+AC_CHECK_LIB([supc++], [__gcclibcxx_demangle_callback])
 PKG_CHECK_MODULES([CHECK], [check], [have_check=yes], [have_check=no])
 AM_CONDITIONAL([HAVE_CHECK], [test "$have_check" = yes])
 

@@ -1,0 +1,17 @@
+libdaydream_a_SOURCES += src/import/database.c
+libdaydream_a_SOURCES += src/import/database.h
+libdaydream_a_SOURCES += src/import/database_callbacks.c
+libdaydream_a_SOURCES += src/import/database_callbacks.h
+libdaydream_a_SOURCES += src/import/database_file.c
+libdaydream_a_SOURCES += src/import/database_file.h
+libdaydream_a_SOURCES += src/import/database_gpu.c
+libdaydream_a_SOURCES += src/import/database_nsight.c
+libdaydream_a_SOURCES += src/import/database_nvprof.c
+libdaydream_a_SOURCES += src/import/database_reader.c
+libdaydream_a_SOURCES += src/import/database_reader.h
+libdaydream_a_SOURCES += src/import/demangle.c
+libdaydream_a_SOURCES += src/import/demangle.h
+libdaydream_a_SOURCES += src/import/nvtx_label.c
+libdaydream_a_SOURCES += src/import/nvtx_label.h
+libdaydream_a_SOURCES += src/import/nvtx_nccl.c
+libdaydream_a_SOURCES += src/import/nvtx_nccl.h
