@@ -1,0 +1,1 @@
+nobase_dist_pkgdata_DATA += data/clusters.json data/collectives.json

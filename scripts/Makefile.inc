@@ -7,3 +7,4 @@ lint-flags:
 		$(patsubst -I%,-isystem %,$(CHECK_CFLAGS) $(CUDA_CFLAGS) $(CUPTI_CFLAGS))
 .PHONY: lint-flags
 EXTRA_DIST += scripts/build scripts/quickstart scripts/test scripts/check-install
+EXTRA_DIST += scripts/fit-collectives.py

@@ -28,3 +28,4 @@ tests_generate_trace_SOURCES += tests/generator/step.c tests/generator/step.h
 tests_generate_trace_SOURCES += tests/generator/writer.c tests/generator/writer.h
 
 EXTRA_DIST += tests/cli/test_generator.py
+tests_unit_tests_SOURCES += tests/unit/network_test.c

@@ -1,0 +1,68 @@
+/* What a collective takes on a cluster, running alone, with every rank ready. */
+#ifndef DD_COST_COLLECTIVE_H
+#define DD_COST_COLLECTIVE_H
+
+#include "base/array.h"
+#include "trace/kinds.h"
+
+/* data/collectives.json gives each its value, meaning, source and error. */
+enum dd_collective_constant {
+    DD_LINK_EFFICIENCY,
+    DD_PCIE_EFFICIENCY,
+    DD_NET_EFFICIENCY,
+    DD_SWITCH_REDUCTION_EFFICIENCY,
+    DD_TREE_EFFICIENCY,
+    DD_ALL_TO_ALL_EFFICIENCY,
+    DD_RING_FILL,
+    DD_TREE_FILL,
+    DD_EAGER_SHARE,
+    DD_EAGER_NET_SHARE,
+    DD_PROXY_STEP_US,
+    DD_EAGER_START_US,
+    DD_EAGER_LINK_HOP_US,
+    DD_EAGER_NET_HOP_US,
+    DD_BULK_START_US,
+    DD_BULK_LINK_HOP_US,
+    DD_BULK_NET_HOP_US,
+    DD_COLLECTIVE_CONSTANT_COUNT
+};
+
+enum dd_fabric {
+    DD_FABRIC_SWITCH,          /* any group of a node's GPUs gets the whole rate */
+    DD_FABRIC_REDUCING_SWITCH, /* one that can also add, as NVSwitch does from Hopper on */
+    DD_FABRIC_MESH,            /* direct links: a group gets only those between its members */
+    DD_FABRIC_PCIE,
+};
+
+extern const char *const dd_fabric_words[];
+
+/* Rates are nominal, per GPU, in one direction. */
+struct dd_network {
+    double constants[DD_COLLECTIVE_CONSTANT_COUNT];
+    double link_bytes_per_s, net_bytes_per_s;
+    double pcie_bytes_per_s;          /* for a group that reaches beyond `linked_gpus` */
+    double link_latency, net_latency; /* over the constants' own; 1 unless calibrated */
+    int32_t gpus_per_node;
+    int32_t linked_gpus; /* that the fabric joins, such as 2 for bridges; 0 for a whole node */
+    uint8_t fabric;
+};
+
+struct dd_transfer {
+    double bytes; /* the larger of one rank's input and output, as nccl-tests counts */
+    int32_t ranks;
+    int32_t ranks_per_node; /* 0 fills each node before the next */
+    uint8_t kind;           /* enum dd_collective_kind; an unknown one costs as an all-reduce */
+};
+
+static inline int32_t dd_transfer_local_ranks(const struct dd_network *network,
+                                              const struct dd_transfer *transfer)
+{
+    int32_t most = transfer->ranks_per_node ? transfer->ranks_per_node : network->gpus_per_node;
+    return DD_MIN(transfer->ranks, most);
+}
+
+/* The time of the quickest algorithm and protocol, as NCCL tries to choose. 0 for one rank. O(1).
+ */
+double dd_collective_ns(const struct dd_network *network, const struct dd_transfer *transfer);
+
+#endif
