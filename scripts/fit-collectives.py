@@ -15,13 +15,13 @@ import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import least_squares  # type: ignore[import-untyped]
 
-Vector = NDArray[np.float64]
+Vector: TypeAlias = NDArray[np.float64]
 SOURCE = Path(__file__).resolve().parent.parent
 MIB = 1 << 20
 SWITCH, REDUCING, MESH, PCIE = range(4)
