@@ -29,3 +29,6 @@ tests_generate_trace_SOURCES += tests/generator/writer.c tests/generator/writer.
 
 EXTRA_DIST += tests/cli/test_generator.py
 tests_unit_tests_SOURCES += tests/unit/network_test.c
+tests_unit_tests_SOURCES += tests/unit/database_fixture.h
+tests_unit_tests_SOURCES += tests/unit/database_test.c
+tests_unit_tests_SOURCES += tests/unit/nvtx_label_test.c

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <sqlite3.h>
 #include <stdio.h>
 #include <string.h>
@@ -73,6 +74,20 @@ static enum dd_status measure(const char *file, const char *shown_path, int64_t 
     return DD_OK;
 }
 
+/* An immutable database is read without its write-ahead log, so the rows there would be lost. */
+static enum dd_status check_log(const char *file, const char *shown_path, struct dd_error *err)
+{
+    char log[PATH_MAX + sizeof "-wal"];
+    struct stat status;
+    (void)snprintf(log, sizeof log, "%s-wal", file);
+    if (stat(log, &status) || !status.st_size)
+        return DD_OK;
+    return dd_fail(err, DD_BAD_INPUT,
+                   "%s: part of the database is still in the -wal file beside it: close the "
+                   "program that is writing it, or run `sqlite3 FILE 'PRAGMA wal_checkpoint'`",
+                   shown_path);
+}
+
 static int is_over_budget(void *context)
 {
     struct dd_database *database = context;
@@ -104,6 +119,7 @@ enum dd_status dd_database_open(struct dd_database *database, const char *file,
     *database = (struct dd_database){.path = shown_path};
     int64_t size = 0;
     DD_TRY(measure(file, shown_path, &size, err));
+    DD_TRY(check_log(file, shown_path, err));
     database->bytes_left = 2 * size;
     database->ticks_left = size * INSTRUCTIONS_PER_BYTE / TICK_INSTRUCTIONS + 1;
 
