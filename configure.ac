@@ -8,6 +8,9 @@ AM_SILENT_RULES([yes])
 
 AC_PROG_CC
 AC_SYS_LARGEFILE
+# The default flags include `u`, at which Debian's ar prints a warning.
+: ${AR_FLAGS=cr} ${ARFLAGS=cr}
+AC_SUBST([ARFLAGS])
 AM_PROG_AR
 LT_INIT([disable-static])
 
