@@ -1,1 +1,2 @@
 EXTRA_DIST += docs/nsight.md
+EXTRA_DIST += docs/testing.md
