@@ -1,13 +1,13 @@
 #include "import/database.h"
 
+#include "import/caps.h"
 #include "import/database_reader.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
 enum {
-    MAX_SPAN_DAYS = 30,
-    MAX_PROCESSES = 4096
+    MAX_SPAN_DAYS = 30
 };
 
 static const struct flaw_note {
@@ -21,6 +21,9 @@ static const struct flaw_note {
                           "impossible"},
     [DD_FLAW_NO_NAME] = {"missing_names", "records have no name, and are shown as (unnamed)"},
     [DD_FLAW_LONG_NAME] = {"long_names", "names are cut to 16 KiB"},
+    [DD_FLAW_UNPRINTABLE_NAME] =
+        {"damaged_names",
+         "names held control characters or invalid UTF-8, which are replaced or dropped"},
     [DD_FLAW_OPEN_RANGE] = {"open_ranges", "ranges never ended, and are closed at the trace's end"},
     [DD_FLAW_OTHER_PROCESS] = {"other_processes",
                                "records are left out: they come from processes that ran no "
@@ -72,10 +75,12 @@ static enum dd_status check_contents(const struct dd_database_reader *reader, st
                        "%s: its times lie more than %d days apart, so some are damaged: export or "
                        "record it again",
                        path, MAX_SPAN_DAYS);
-    if (trace->ranks.count > MAX_PROCESSES)
+    if (trace->ranks.count > DD_LIMIT_RANKS || trace->lanes.count > DD_LIMIT_LANES)
         return dd_fail(err, DD_BAD_INPUT,
-                       "%s: %d processes are over the limit of %d in one file: record fewer", path,
-                       trace->ranks.count, MAX_PROCESSES);
+                       "%s: %d processes with %d threads and streams pass the limits of %d and %d: "
+                       "record fewer",
+                       path, trace->ranks.count, trace->lanes.count, DD_LIMIT_RANKS,
+                       DD_LIMIT_LANES);
     return DD_OK;
 }
 
@@ -109,6 +114,13 @@ static bool number_ranks(struct dd_trace *trace)
     qsort(seats, (size_t)count, sizeof *seats, compare_seats);
     for (int32_t i = 0; i < count; i++)
         trace->ranks.at[seats[i].rank].number = i;
+    /* The ranks differ in nothing else, so their order can follow their numbers. */
+    for (int32_t i = 0; i < trace->lanes.count; i++)
+        trace->lanes.at[i].rank = trace->ranks.at[trace->lanes.at[i].rank].number;
+    for (int32_t i = 0; i < trace->syncs.count; i++)
+        trace->syncs.at[i].rank = trace->ranks.at[trace->syncs.at[i].rank].number;
+    for (int32_t i = 0; i < count; i++)
+        trace->ranks.at[i].number = i;
     free(seats);
     trace->world_size = DD_MAX(trace->world_size, count);
     return true;

@@ -166,7 +166,7 @@ static bool visit_device(void *context, const struct dd_row *row)
     const struct device_search *search = context;
     return row->integers[0] != search->ordinal ||
            dd_reader_set_device(search->reader, dd_reader_text(search->reader, row->integers[1]),
-                                SIZE_MAX, row->integers + 2);
+                                DD_NVTX_LABEL_BYTES, row->integers + 2);
 }
 
 enum dd_status dd_nvprof_load_host(struct dd_database_reader *reader, struct dd_error *err)

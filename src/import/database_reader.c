@@ -1,6 +1,7 @@
 #include "import/database_reader.h"
 
 #include "import/demangle.h"
+#include "import/printable.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -91,6 +92,31 @@ static size_t unversioned_length(const char *name)
 
 static const char unnamed[] = "(unnamed)";
 
+struct clean_text {
+    size_t length;
+    char text[DD_NVTX_LABEL_BYTES + 1];
+};
+
+/* Every name passes through here on its way from the file to the trace. */
+static void clean(struct dd_database_reader *reader, const char *text, size_t length,
+                  struct clean_text *result)
+{
+    bool damaged = false, cut = length > DD_NVTX_LABEL_BYTES;
+    length = DD_MIN(length, DD_NVTX_LABEL_BYTES);
+    memcpy(result->text, text, length);
+    result->length = dd_string_make_printable(result->text, length, &damaged);
+    result->text[result->length] = '\0';
+    reader->flaws[DD_FLAW_LONG_NAME] += cut;
+    reader->flaws[DD_FLAW_UNPRINTABLE_NAME] += damaged;
+}
+
+static dd_name intern_clean(struct dd_database_reader *reader, const char *text, size_t length)
+{
+    struct clean_text name;
+    clean(reader, text, length, &name);
+    return dd_names_intern(&reader->trace->names, name.text, name.length);
+}
+
 dd_name dd_reader_symbol(struct dd_database_reader *reader, int64_t id, bool is_call)
 {
     struct dd_names *names = &reader->trace->names;
@@ -101,9 +127,10 @@ dd_name dd_reader_symbol(struct dd_database_reader *reader, int64_t id, bool is_
     }
     if (!string->name) {
         const char *text = dd_names_text(&reader->texts, string->text);
-        reader->flaws[DD_FLAW_LONG_NAME] += strlen(text) > DD_NVTX_LABEL_BYTES;
-        string->name = is_call ? dd_names_intern(names, text, unversioned_length(text))
-                               : dd_intern_demangled(names, text);
+        struct clean_text name;
+        clean(reader, text, strlen(text), &name);
+        string->name = is_call ? dd_names_intern(names, name.text, unversioned_length(name.text))
+                               : dd_intern_demangled(names, name.text);
     }
     return string->name;
 }
@@ -180,7 +207,7 @@ bool dd_reader_name_thread(struct dd_database_reader *reader, struct dd_lane_key
         return false;
     if (!name || lane >= trace->lanes.count)
         return true;
-    trace->lanes.at[lane].name = dd_names_intern(&trace->names, name, strnlen(name, 256));
+    trace->lanes.at[lane].name = intern_clean(reader, name, strlen(name));
     return trace->lanes.at[lane].name != DD_NONE;
 }
 
@@ -218,8 +245,9 @@ static bool find_label(struct dd_database_reader *reader, struct dd_range_text t
         text.text = string ? dd_names_text(&reader->texts, string->text) : unnamed;
         text.length = strlen(text.text);
     }
-    reader->flaws[DD_FLAW_LONG_NAME] += text.length > DD_NVTX_LABEL_BYTES;
-    if (!dd_nvtx_label_parse(&reader->trace->names, text.text, text.length, label))
+    struct clean_text name;
+    clean(reader, text.text, text.length, &name);
+    if (!dd_nvtx_label_parse(&reader->trace->names, name.text, name.length, label))
         return false;
     if (!string)
         return true;
@@ -283,7 +311,7 @@ bool dd_reader_set_device(struct dd_database_reader *reader, const char *name, s
 {
     struct dd_trace *trace = reader->trace;
     trace->device = (struct dd_device){
-        .name = name ? dd_names_intern(&trace->names, name, strnlen(name, DD_MIN(length, 256))) : 0,
+        .name = name ? intern_clean(reader, name, strnlen(name, length)) : 0,
         .processors = cells[0] ? dd_cell_number(cells[0]) : DD_NONE,
         .compute_major = dd_cell_number(cells[1]),
         .compute_minor = dd_cell_number(cells[2]),

@@ -113,8 +113,10 @@ START_TEST(processes_with_kernels_are_ranks)
              "INSERT INTO NVTX_EVENTS(start, end, text, globalTid)"
              " VALUES (1, 2, 'worker', 3 << 24);" ENVIRONMENT "('RANK=\"5\"')");
     ck_assert(trace->ranks.count == 2 && trace->world_size == 2 && trace->scopes.count == 0);
-    ck_assert(trace->ranks.at[0].number == 1 && trace->ranks.at[1].number == 0);
-    ck_assert_int_ne(trace->operations.at[0].lane, trace->operations.at[1].lane);
+    ck_assert(trace->ranks.at[0].number == 0 && trace->ranks.at[1].number == 1);
+    ck_assert_int_eq(trace->lanes.at[trace->operations.at[0].lane].rank, 1);
+    ck_assert_int_eq(trace->lanes.at[trace->operations.at[1].lane].rank, 0);
+    ck_assert_int_eq(trace->lanes.at[trace->calls.at[0].lane].rank, 1);
     expect_warning(trace, "other_processes", "1 records");
     dd_trace_free(trace);
 }
@@ -273,6 +275,18 @@ START_TEST(bad_rows_are_counted)
 }
 END_TEST
 
+START_TEST(names_are_made_printable)
+{
+    struct dd_trace *trace =
+        load(DD_NSIGHT_FIXTURE, "UPDATE StringIds SET value = x'411B42FF' WHERE id = 0;" ADD_RANGES
+                                "(1, 2, x'410742', NULL)");
+    ck_assert_str_eq(TEXT(trace->operations.at[0].name), "A?B");
+    ck_assert_str_eq(TEXT(trace->scopes.at[0].name), "A?B");
+    expect_warning(trace, "damaged_names", "2 names");
+    dd_trace_free(trace);
+}
+END_TEST
+
 START_TEST(refusals_name_their_cause)
 {
     static const struct {
@@ -350,5 +364,5 @@ DD_SUITE(database, columns_are_found_by_name, copies_tell_direction_and_pageable
          the_device_is_the_one_used, a_graph_counts_once,
          a_wait_takes_the_latest_record_of_its_event, ranges_may_be_registered_or_left_open,
          nccl_ranges_become_messages, nvprof_files_fill_the_same_model, bad_rows_are_counted,
-         refusals_name_their_cause, a_small_file_cannot_yield_much, damaged_files_are_refused,
-         changes_in_a_log_are_not_passed_over)
+         names_are_made_printable, refusals_name_their_cause, a_small_file_cannot_yield_much,
+         damaged_files_are_refused, changes_in_a_log_are_not_passed_over)
