@@ -99,8 +99,12 @@ static enum dd_status read_database_at(struct dd_file *file, const char *disk_pa
     if (!part.trace)
         return dd_fail_memory(err);
     enum dd_status status = dd_database_read(disk_path, file->source->path, part.trace, err);
-    if (status == DD_OK)
+    if (status == DD_OK) {
+        struct dd_rank *first = part.trace->ranks.at;
+        part.numbered = part.trace->ranks.count == 1 && first->number != DD_NONE;
+        first->number = DD_MAX(first->number, 0);
         return dd_parts_add(&file->parts, part, file->source->path, err);
+    }
     dd_trace_free(part.trace);
     return status;
 }
