@@ -1,0 +1,13 @@
+libdaydream_a_SOURCES += src/report/advice_text.c
+libdaydream_a_SOURCES += src/report/answer_json.c src/report/answer_json.h
+libdaydream_a_SOURCES += src/report/answer_text.c src/report/answer_text.h
+libdaydream_a_SOURCES += src/report/communication_text.c
+libdaydream_a_SOURCES += src/report/comparison_text.c
+libdaydream_a_SOURCES += src/report/escape.c src/report/escape.h
+libdaydream_a_SOURCES += src/report/explanation_text.c
+libdaydream_a_SOURCES += src/report/graph_file.c src/report/graph_file.h
+libdaydream_a_SOURCES += src/report/json.c src/report/json.h
+libdaydream_a_SOURCES += src/report/output.c src/report/output.h
+libdaydream_a_SOURCES += src/report/page.c src/report/page.h
+libdaydream_a_SOURCES += src/report/prediction_text.c
+libdaydream_a_SOURCES += src/report/rule_pages.c src/report/rule_pages.h

@@ -1,0 +1,1 @@
+libdaydream_a_SOURCES += src/rules/scenario.c src/rules/scenario.h

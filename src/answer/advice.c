@@ -1,0 +1,206 @@
+#include "answer/advice.h"
+
+#include "answer/combination.h"
+#include "base/paths.h"
+
+#include <cJSON.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const size_t LARGEST_ROLES_FILE = 1 << 20;
+
+struct advisor {
+    struct dd_advice *advice;
+    const struct dd_study *study;
+    struct dd_catalogue *catalogue;
+    struct dd_graph *unprofiled; /* the loop without the profiler's overhead; NULL when unknown */
+};
+
+static struct dd_result predict(const struct advisor *advisor, const struct dd_scenario *scenario)
+{
+    struct dd_result result = {.profiler_share = NAN, .unprofiled_speedup = NAN};
+    result.error.status =
+        dd_forecast_make(&result.forecast, advisor->study, scenario, &result.error);
+    dd_forecast_shrink(&result.forecast);
+    return result;
+}
+
+/* Takes `result` over, whatever the status. */
+static enum dd_status keep(struct dd_results *results, struct dd_result *result,
+                           struct dd_error *err)
+{
+    if (result->forecast.text && dd_array_push(results->list, *result))
+        return DD_OK;
+    dd_forecast_clear(&result->forecast);
+    return dd_fail_memory(err);
+}
+
+static void find_profiler_share(const struct advisor *advisor, struct dd_result *result)
+{
+    if (!advisor->unprofiled || result->error.status)
+        return;
+    double before_ns = advisor->advice->unprofiled_step_ns;
+    double after_ns = dd_scenario_step_ns(advisor->unprofiled, &result->forecast.scenario, NULL);
+    double gain_ns =
+        advisor->study->baseline.outcome.step_ns - result->forecast.prediction.outcome.step_ns;
+    if (isnan(after_ns))
+        return;
+    result->unprofiled_speedup = before_ns / after_ns;
+    result->profiler_share =
+        gain_ns > 0 ? fmin(1, fmax(0, 1 - (before_ns - after_ns) / gain_ns)) : 0;
+}
+
+static enum dd_status rank(struct advisor *advisor, const struct dd_scenario *scenario,
+                           struct dd_error *err)
+{
+    struct dd_result result = predict(advisor, scenario);
+    if (result.error.status == DD_CANNOT_ANSWER ||
+        (!result.error.status && !result.forecast.changed))
+        return keep(&advisor->advice->skipped, &result, err);
+    find_profiler_share(advisor, &result);
+    return keep(&advisor->advice->ranked, &result, err);
+}
+
+/* False, with a warning, when `name` and `settings` are not a scenario. */
+static bool read_scenario(struct advisor *advisor, const char *name, const char *settings,
+                          struct dd_scenario *scenario)
+{
+    struct dd_words words = {0};
+    struct dd_error why;
+    bool read = (!name || !dd_words_add(&words, name, &why)) &&
+                !dd_words_split(&words, settings, &why) &&
+                !dd_scenario_add_words(scenario, advisor->catalogue, &words, &why);
+    if (!read)
+        dd_notes_add(&advisor->advice->warnings, "advisor_scenario",
+                     "the advisor could not try '%s': %s", name ? name : settings, why.message);
+    dd_words_clear(&words);
+    return read;
+}
+
+static enum dd_status rank_rules(struct advisor *advisor, struct dd_error *err)
+{
+    const struct dd_rule *const *rules;
+    int32_t count;
+    DD_TRY(dd_catalogue_list(advisor->catalogue, &rules, &count, &advisor->advice->warnings, err));
+    for (int32_t i = 0; i < count; i++) {
+        if (strcmp(rules[i]->group, "optimization") != 0)
+            continue;
+        for (const char **settings = rules[i]->advise; *settings; settings++) {
+            struct dd_scenario scenario = {0};
+            enum dd_status status = DD_OK;
+            if (read_scenario(advisor, rules[i]->name, *settings, &scenario))
+                status = rank(advisor, &scenario, err);
+            dd_scenario_clear(&scenario);
+            DD_TRY(status);
+        }
+    }
+    return DD_OK;
+}
+
+static const char *text_at(const cJSON *object, const char *key)
+{
+    const char *text = cJSON_GetStringValue(cJSON_GetObjectItemCaseSensitive(object, key));
+    return text ? text : "";
+}
+
+static enum dd_status add_ceiling(struct advisor *advisor, const cJSON *entry, struct dd_error *err)
+{
+    struct dd_scenario scenario = {0};
+    enum dd_status status = DD_OK;
+    if (read_scenario(advisor, NULL, text_at(entry, "scenario"), &scenario)) {
+        struct dd_result result = predict(advisor, &scenario);
+        snprintf(result.title, sizeof result.title, "%s", text_at(entry, "name"));
+        status = keep(&advisor->advice->ceilings, &result, err);
+    }
+    dd_scenario_clear(&scenario);
+    return status;
+}
+
+static enum dd_status read_roles(struct advisor *advisor, struct dd_error *err)
+{
+    char path[PATH_MAX], *text;
+    DD_TRY(dd_path_shipped("data/advisor.json", path, err));
+    DD_TRY(dd_file_read(path, LARGEST_ROLES_FILE, &text, NULL, err));
+    cJSON *roles = cJSON_Parse(text);
+    free(text);
+    if (!roles)
+        return dd_fail(err, DD_BAD_INPUT, "%s is not JSON; install Daydream again", path);
+    struct dd_scenario scenario = {0};
+    if (read_scenario(advisor, NULL, text_at(roles, "without_profiler"), &scenario))
+        advisor->advice->unprofiled_step_ns =
+            dd_scenario_step_ns(advisor->study->loop, &scenario, &advisor->unprofiled);
+    dd_scenario_clear(&scenario);
+    enum dd_status status = DD_OK;
+    const cJSON *ceilings = cJSON_GetObjectItemCaseSensitive(roles, "ceilings");
+    for (int i = 0; !status && i < cJSON_GetArraySize(ceilings); i++)
+        status = add_ceiling(advisor, cJSON_GetArrayItem(ceilings, i), err);
+    cJSON_Delete(roles);
+    return status;
+}
+
+static int compare_results(const void *left, const void *right)
+{
+    const struct dd_result *a = left, *b = right;
+    double a_gain = a->error.status ? -1 : a->forecast.prediction.speedup;
+    double b_gain = b->error.status ? -1 : b->forecast.prediction.speedup;
+    return a_gain == b_gain ? strcmp(a->forecast.text, b->forecast.text) : a_gain < b_gain ? 1 : -1;
+}
+
+static void sort_results(struct dd_results *results)
+{
+    if (results->list.count > 1)
+        qsort(results->list.at, (size_t)results->list.count, sizeof *results->list.at,
+              compare_results);
+}
+
+/* A skipped rule stays a candidate, since another may give it something to do. */
+static enum dd_status combine(struct advisor *advisor, struct dd_error *err)
+{
+    struct dd_advice *advice = advisor->advice;
+    int32_t ranked = advice->ranked.list.count, count = ranked + advice->skipped.list.count;
+    struct dd_scenario *candidates = dd_allocate(count, sizeof *candidates);
+    if (!candidates)
+        return dd_fail_memory(err);
+    for (int32_t i = 0; i < count; i++)
+        candidates[i] = i < ranked ? advice->ranked.list.at[i].forecast.scenario
+                                   : advice->skipped.list.at[i - ranked].forecast.scenario;
+    enum dd_status status =
+        dd_combination_find(advisor->study, candidates, count, &advice->best, err);
+    free(candidates);
+    return status || advice->best.parts.count < 2 ? status : rank(advisor, &advice->best, err);
+}
+
+enum dd_status dd_advice_make(struct dd_advice *advice, const struct dd_study *study,
+                              struct dd_catalogue *catalogue, struct dd_error *err)
+{
+    *advice = (struct dd_advice){.unprofiled_step_ns = NAN};
+    struct advisor advisor = {.advice = advice, .study = study, .catalogue = catalogue};
+    enum dd_status status = read_roles(&advisor, err);
+    if (!status)
+        status = rank_rules(&advisor, err);
+    sort_results(&advice->ranked);
+    if (!status)
+        status = combine(&advisor, err);
+    sort_results(&advice->ranked);
+    dd_graph_free(advisor.unprofiled);
+    return status;
+}
+
+static void clear_results(struct dd_results *results)
+{
+    for (int32_t i = 0; i < results->list.count; i++)
+        dd_forecast_clear(&results->list.at[i].forecast);
+    free(results->list.at);
+}
+
+void dd_advice_clear(struct dd_advice *advice)
+{
+    clear_results(&advice->ranked);
+    clear_results(&advice->skipped);
+    clear_results(&advice->ceilings);
+    dd_scenario_clear(&advice->best);
+    free(advice->warnings.list.at);
+    *advice = (struct dd_advice){0};
+}

@@ -1,0 +1,36 @@
+/* The advisor: every optimization that applies, ranked, and the best combination of them. Rule
+ * files say what to try, and data/advisor.json names the scenarios that it measures them by. */
+#ifndef DD_ANSWER_ADVICE_H
+#define DD_ANSWER_ADVICE_H
+
+#include "answer/forecast.h"
+
+/* A scenario's forecast, or why it has none. */
+struct dd_result {
+    struct dd_forecast forecast;
+    struct dd_error error; /* DD_OK with a prediction */
+    char title[48];        /* of a ceiling */
+    /* The part of the gain, 0 to 1, that a run without the profiler would not see, and the speedup
+     * that it would. NAN when unknown. */
+    double profiler_share, unprofiled_speedup;
+};
+
+struct dd_results {
+    DD_ARRAY(struct dd_result) list;
+};
+
+struct dd_advice {
+    struct dd_results ranked;   /* best first, the combination included; faulty rules last */
+    struct dd_results skipped;  /* found nothing to do, or the trace cannot answer for them */
+    struct dd_results ceilings; /* with one resource free */
+    struct dd_scenario best;    /* empty when nothing gains */
+    double unprofiled_step_ns;  /* NAN when unknown */
+    struct dd_notes warnings;
+};
+
+/* Clear `advice` whatever the status, and before `catalogue` is freed. */
+enum dd_status dd_advice_make(struct dd_advice *advice, const struct dd_study *study,
+                              struct dd_catalogue *catalogue, struct dd_error *err);
+void dd_advice_clear(struct dd_advice *advice);
+
+#endif

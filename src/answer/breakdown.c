@@ -1,0 +1,245 @@
+#include "answer/breakdown.h"
+
+#include "answer/study.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+const char *const dd_grouping_words[] = {"phase", "layer",  "range", "op",
+                                         "class", "kernel", "step",  NULL};
+
+/* Rows are gathered in an array indexed by key: a name's id, or one more than a phase, class or
+ * step. Key 0 is what has no owner. */
+struct tally {
+    enum dd_grouping by;
+    const struct dd_graph *loop;
+    const struct dd_trace *trace;
+    struct dd_row *rows;
+    int32_t *range_keys; /* by name: numbered step markers share the key of the first */
+    int32_t key_count;
+};
+
+static int32_t layer_key(const struct dd_trace *trace, int32_t layer)
+{
+    return layer == DD_NONE ? 0 : trace->layers.at[layer].name;
+}
+
+static int32_t scope_key(const struct tally *tally, int32_t scope)
+{
+    if (scope == DD_NONE)
+        return 0;
+    dd_name name = tally->trace->scopes.at[scope].name;
+    return tally->range_keys[name] ? tally->range_keys[name] : name;
+}
+
+static int32_t task_key(const struct tally *tally, const struct dd_task *task)
+{
+    switch (tally->by) {
+    case DD_BY_PHASE:
+        return task->phase + 1;
+    case DD_BY_LAYER:
+        return layer_key(tally->trace, task->layer);
+    case DD_BY_RANGE:
+        return scope_key(tally, dd_task_scope(tally->loop, task, DD_SCOPE_RANGE));
+    case DD_BY_OPERATOR:
+        return scope_key(tally, dd_task_scope(tally->loop, task, DD_SCOPE_OPERATOR));
+    case DD_BY_CLASS:
+        return dd_task_on_gpu(task) ? task->class_ + 1 : 0;
+    case DD_BY_KERNEL:
+        return dd_task_on_gpu(task) ? task->name : 0;
+    case DD_BY_STEP:
+        return task->step >= 0 && task->step < tally->loop->step_count ? task->step + 1 : 0;
+    }
+    return 0;
+}
+
+/* The length of `name` without the number that it ends in. */
+static size_t stem_length(const char *name)
+{
+    size_t length = strlen(name);
+    while (length && isdigit((unsigned char)name[length - 1]))
+        length--;
+    return length;
+}
+
+static void join_step_markers(struct tally *tally)
+{
+    const struct dd_trace *trace = tally->trace;
+    dd_name first = trace->ranks.at[0].steps[trace->first_step].label;
+    const char *model = dd_trace_text(trace, first);
+    size_t stem = stem_length(model);
+    if (!stem || !model[stem])
+        return;
+    for (dd_name name = 1; name < dd_names_count(&trace->names); name++) {
+        const char *text = dd_trace_text(trace, name);
+        if (!strncmp(text, model, stem) && text[stem] && stem_length(text) == stem)
+            tally->range_keys[name] = first;
+    }
+}
+
+/* A launch belongs with what it launched, unless that is a whole CUDA graph. */
+static void find_keys(const struct tally *tally, int32_t *keys)
+{
+    const struct dd_task *tasks = tally->loop->tasks.at;
+    for (int32_t id = tally->loop->first_task; id != DD_NONE; id = tasks[id].next)
+        keys[id] = task_key(tally, &tasks[id]);
+    if (tally->by != DD_BY_CLASS && tally->by != DD_BY_KERNEL)
+        return;
+    for (int32_t id = tally->loop->first_task; id != DD_NONE; id = tasks[id].next)
+        if (dd_task_on_gpu(&tasks[id]) && tasks[id].launch != DD_NONE && !tasks[id].captured)
+            keys[tasks[id].launch] = keys[id];
+}
+
+static void add_times(struct tally *tally, const struct dd_schedule *schedule, const int32_t *keys)
+{
+    const struct dd_graph *loop = tally->loop;
+    double share = dd_loop_share(loop);
+    for (int32_t id = loop->first_task; id != DD_NONE; id = loop->tasks.at[id].next) {
+        const struct dd_task *task = &loop->tasks.at[id];
+        struct dd_row_times *times = &tally->rows[keys[id]].times;
+        times->critical_ns += schedule->critical_ns[id];
+        if (task->removed || task->kind == DD_TASK_UNEXPLAINED)
+            continue;
+        if (!dd_task_on_gpu(task)) {
+            times->host_ns += share * (double)task->duration_ns;
+            continue;
+        }
+        /* A kernel's span shows what overlap cost it; a collective's would add its waiting. */
+        int64_t span_ns = schedule->end_ns[id] - schedule->start_ns[id];
+        double ns = share * (double)(task->collective == DD_NONE ? span_ns : task->duration_ns);
+        times->gpu_ns += ns;
+        times->forward_ns += task->phase == DD_PHASE_FORWARD ? ns : 0;
+        times->backward_ns += task->phase == DD_PHASE_BACKWARD ? ns : 0;
+    }
+}
+
+static void add_call(struct tally *tally, int32_t key, bool used)
+{
+    tally->rows[key].calls++;
+    tally->rows[key].calls_per_step += used;
+}
+
+static void count_operations(struct tally *tally)
+{
+    const struct dd_trace *trace = tally->trace;
+    for (int32_t i = 0; i < trace->operations.count; i++) {
+        const struct dd_gpu_operation *operation = &trace->operations.at[i];
+        struct dd_task as_task = {.kind = DD_TASK_KERNEL,
+                                  .name = operation->name,
+                                  .class_ = operation->class_,
+                                  .phase = operation->phase,
+                                  .step = operation->step - trace->first_step};
+        bool used = operation->step >= trace->first_step && operation->step <= trace->last_step;
+        if (used || tally->by != DD_BY_STEP)
+            add_call(tally, task_key(tally, &as_task), used);
+    }
+}
+
+/* The key of the row that a scope is a call of, or 0. A layer's calls are its forward ones. */
+static int32_t entered_key(const struct tally *tally, int32_t index)
+{
+    const struct dd_scope *scopes = tally->trace->scopes.at, *scope = &scopes[index];
+    if (tally->by != DD_BY_LAYER) {
+        int kind = tally->by == DD_BY_RANGE ? DD_SCOPE_RANGE : DD_SCOPE_OPERATOR;
+        return scope->kind == kind ? scope_key(tally, index) : 0;
+    }
+    bool outermost = scope->parent == DD_NONE || scopes[scope->parent].layer != scope->layer;
+    return outermost && scope->twin == DD_NONE ? layer_key(tally->trace, scope->layer) : 0;
+}
+
+static void count_scopes(struct tally *tally)
+{
+    const struct dd_trace *trace = tally->trace;
+    for (int32_t i = 0; i < trace->scopes.count; i++) {
+        const struct dd_scope *scope = &trace->scopes.at[i];
+        const struct dd_step *steps = trace->ranks.at[trace->lanes.at[scope->lane].rank].steps;
+        int32_t key = entered_key(tally, i);
+        if (key)
+            add_call(tally, key,
+                     scope->start_ns >= steps[trace->first_step].start_ns &&
+                         scope->start_ns < steps[trace->last_step].end_ns);
+    }
+}
+
+static char *row_name(const struct tally *tally, int32_t key)
+{
+    if (key == 0)
+        return strdup("(unattributed)");
+    if (tally->by == DD_BY_PHASE || tally->by == DD_BY_CLASS)
+        return strdup((tally->by == DD_BY_PHASE ? dd_phase_words : dd_class_words)[key - 1]);
+    char *name = NULL;
+    if (tally->by == DD_BY_STEP)
+        return asprintf(&name, "step %d", tally->trace->first_step + key - 1) < 0 ? NULL : name;
+    const char *text = dd_graph_text(tally->loop, key);
+    if (!tally->range_keys[key])
+        return strdup(text);
+    return asprintf(&name, "%.*s*", (int)stem_length(text), text) < 0 ? NULL : name;
+}
+
+static int compare_rows(const void *left, const void *right)
+{
+    const struct dd_row *a = left, *b = right;
+    double difference = b->times.critical_ns - a->times.critical_ns;
+    if (difference == 0)
+        difference = (b->times.gpu_ns + b->times.host_ns) - (a->times.gpu_ns + a->times.host_ns);
+    return difference == 0 ? strcmp(a->name, b->name) : (difference > 0) - (difference < 0);
+}
+
+static bool collect_rows(const struct tally *tally, struct dd_breakdown *breakdown)
+{
+    for (int32_t key = 0; key < tally->key_count; key++) {
+        struct dd_row row = tally->rows[key];
+        if (key && row.times.gpu_ns + row.times.host_ns + row.times.critical_ns == 0 &&
+            row.calls_per_step == 0)
+            continue;
+        row.calls_per_step *= dd_loop_share(tally->loop);
+        row.step = key && tally->by == DD_BY_STEP ? tally->trace->first_step + key - 1 : DD_NONE;
+        row.name = row_name(tally, key);
+        if (!row.name || !dd_array_push(breakdown->rows, row)) {
+            free(row.name);
+            return false;
+        }
+    }
+    if (breakdown->rows.count > 1)
+        qsort(breakdown->rows.at, (size_t)breakdown->rows.count, sizeof(struct dd_row),
+              compare_rows);
+    return true;
+}
+
+enum dd_status dd_breakdown_make(struct dd_breakdown *breakdown, enum dd_grouping by,
+                                 const struct dd_graph *loop, const struct dd_schedule *schedule,
+                                 struct dd_error *err)
+{
+    *breakdown = (struct dd_breakdown){.by = by};
+    struct tally tally = {.by = by, .loop = loop, .trace = loop->trace};
+    tally.key_count = dd_graph_name_count(loop) + DD_CLASS_COUNT + loop->step_count;
+    tally.rows = dd_allocate(tally.key_count, sizeof *tally.rows);
+    tally.range_keys = dd_allocate(tally.key_count, sizeof *tally.range_keys);
+    int32_t *keys = dd_allocate(loop->tasks.count, sizeof *keys);
+    bool done = tally.rows && tally.range_keys && keys;
+    if (done) {
+        if (by == DD_BY_RANGE)
+            join_step_markers(&tally);
+        find_keys(&tally, keys);
+        add_times(&tally, schedule, keys);
+        if (by == DD_BY_LAYER || by == DD_BY_RANGE || by == DD_BY_OPERATOR)
+            count_scopes(&tally);
+        else
+            count_operations(&tally);
+        done = collect_rows(&tally, breakdown);
+    }
+    free(keys);
+    free(tally.range_keys);
+    free(tally.rows);
+    return done ? DD_OK : dd_fail_memory(err);
+}
+
+void dd_breakdown_clear(struct dd_breakdown *breakdown)
+{
+    for (int32_t i = 0; i < breakdown->rows.count; i++)
+        free(breakdown->rows.at[i].name);
+    free(breakdown->rows.at);
+    *breakdown = (struct dd_breakdown){0};
+}

@@ -1,0 +1,19 @@
+/* The search for optimizations that work best together. */
+#ifndef DD_ANSWER_COMBINATION_H
+#define DD_ANSWER_COMBINATION_H
+
+#include "answer/study.h"
+#include "rules/scenario.h"
+
+/* The step time of `loop` after `scenario`, with no range; NAN if the scenario fails. On success
+ * `*edited`, unless NULL, is the graph for the caller to free. */
+double dd_scenario_step_ns(const struct dd_graph *loop, const struct dd_scenario *scenario,
+                           struct dd_graph **edited);
+
+/* Fills the empty `best` with some of the `candidates`, each of one optimization, taking no rule
+ * twice. Greedy, so it costs O(count^2) simulations and may miss the very best. */
+enum dd_status dd_combination_find(const struct dd_study *study,
+                                   const struct dd_scenario *candidates, int32_t count,
+                                   struct dd_scenario *best, struct dd_error *err);
+
+#endif

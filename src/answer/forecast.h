@@ -1,0 +1,32 @@
+/* What a scenario does to a study. */
+#ifndef DD_ANSWER_FORECAST_H
+#define DD_ANSWER_FORECAST_H
+
+#include "answer/study.h"
+#include "rules/scenario.h"
+
+struct dd_forecast {
+    struct dd_scenario scenario;
+    char *text;   /* the scenario as one string, to pass to daydream-whatif */
+    bool changed; /* some rule found something to do */
+    struct dd_prediction prediction;
+    struct dd_graph *graph; /* edited; holds the remarks, assumptions, settings and warnings */
+    struct dd_schedule schedule;
+};
+
+/* For any thread. `scenario` is copied. Clear `forecast` whatever the status: a failed one keeps
+ * its `scenario` and `text`, unless memory ran out. */
+enum dd_status dd_forecast_make(struct dd_forecast *forecast, const struct dd_study *study,
+                                const struct dd_scenario *scenario, struct dd_error *err);
+
+/* Frees the tasks and the schedule, which are nearly all of a forecast's memory, and keeps what a
+ * row of results shows. */
+void dd_forecast_shrink(struct dd_forecast *forecast);
+void dd_forecast_clear(struct dd_forecast *forecast);
+
+static inline bool dd_prediction_holds(const struct dd_prediction *prediction, double step_ns)
+{
+    return step_ns >= prediction->low_ns && step_ns <= prediction->high_ns;
+}
+
+#endif

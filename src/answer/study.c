@@ -1,0 +1,67 @@
+#include "answer/study.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* Shares of the step past which a reader should trust a prediction less. */
+static const double DOUBTFUL_REPLAY = 0.05, DOUBTFUL_BASELINE = 0.10, DOUBTFUL_UNEXPLAINED = 0.10;
+
+static void add_doubts(struct dd_study *study)
+{
+    const struct dd_outcome *baseline = &study->baseline.outcome;
+    double replay_error = study->replayed.step_ns / study->measured.step_ns - 1;
+    double baseline_error = baseline->step_ns / study->measured.step_ns - 1;
+    double unexplained = baseline->critical_ns[DD_RESOURCE_UNEXPLAINED] / baseline->step_ns;
+    if (fabs(replay_error) > DOUBTFUL_REPLAY)
+        dd_notes_add(&study->warnings, "replay_differs",
+                     "replaying the trace misses its measured step time by %+.0f%%, so predictions "
+                     "may be off by as much",
+                     100 * replay_error);
+    else if (fabs(baseline_error) > DOUBTFUL_BASELINE)
+        dd_notes_add(&study->warnings, "not_steady",
+                     "repeated back to back, these steps take %+.0f%% of their measured time, so "
+                     "they were not in a steady state; record more steps, or choose others with "
+                     "--steps",
+                     100 * baseline_error);
+    if (unexplained > DOUBTFUL_UNEXPLAINED)
+        dd_notes_add(&study->warnings, "unexplained_share",
+                     "%.0f%% of the step is waiting for something that the trace does not show, "
+                     "and predictions leave it as it is",
+                     100 * unexplained);
+}
+
+enum dd_status dd_study_load(struct dd_study *study, const char *path,
+                             const struct dd_step_options *steps,
+                             const struct dd_progress *progress, struct dd_error *err)
+{
+    *study = (struct dd_study){.path = path};
+    DD_TRY(dd_import(path, progress, &study->trace, err));
+    DD_TRY(dd_trace_analyse(study->trace, path, steps, err));
+    DD_TRY(dd_trace_measure(study->trace, &study->measured, err));
+    DD_TRY(dd_graph_build(study->trace, &study->loop, err));
+    DD_TRY(dd_replay(study->loop, &study->replayed, err));
+    DD_TRY(dd_graph_close_loop(study->loop, err));
+    DD_TRY(dd_simulate(study->loop, &study->baseline, err));
+    dd_notes_append(&study->warnings, &study->trace->warnings);
+    dd_notes_append(&study->warnings, &study->loop->warnings);
+    add_doubts(study);
+    return DD_OK;
+}
+
+void dd_study_clear(struct dd_study *study)
+{
+    free(study->warnings.list.at);
+    dd_schedule_clear(&study->baseline);
+    dd_graph_free(study->loop);
+    dd_trace_free(study->trace);
+    *study = (struct dd_study){0};
+}
+
+enum dd_resource dd_outcome_bound(const struct dd_outcome *outcome)
+{
+    enum dd_resource bound = DD_RESOURCE_GPU;
+    for (enum dd_resource each = DD_RESOURCE_GPU; each < DD_RESOURCE_COUNT; each++)
+        if (outcome->critical_ns[each] > outcome->critical_ns[bound])
+            bound = each;
+    return bound;
+}

@@ -1,0 +1,33 @@
+/* A trace, read and simulated unedited: what every question starts from. */
+#ifndef DD_ANSWER_STUDY_H
+#define DD_ANSWER_STUDY_H
+
+#include "import/import.h"
+#include "sim/simulate.h"
+
+/* Read-only once loaded, so threads may share it. */
+struct dd_study {
+    const char *path; /* borrowed */
+    struct dd_trace *trace;
+    struct dd_step_times measured, replayed;
+    struct dd_graph *loop;
+    struct dd_schedule baseline;
+    struct dd_notes warnings; /* the trace's, the graph's, and doubts about the replay */
+};
+
+/* `progress` may be NULL. Clear `study` whatever the status. */
+enum dd_status dd_study_load(struct dd_study *study, const char *path,
+                             const struct dd_step_options *steps,
+                             const struct dd_progress *progress, struct dd_error *err);
+void dd_study_clear(struct dd_study *study);
+
+/* What turns a sum over a loop's tasks into a figure per step, as the mean over ranks. */
+static inline double dd_loop_share(const struct dd_graph *loop)
+{
+    return 1.0 / loop->step_count / loop->trace->ranks.count;
+}
+
+/* The largest part of the critical path. */
+enum dd_resource dd_outcome_bound(const struct dd_outcome *outcome);
+
+#endif

@@ -1,0 +1,152 @@
+#include "cli/command.h"
+
+#include "config.h"
+#include "report/answer_json.h"
+#include "report/answer_text.h"
+#include "report/escape.h"
+#include "report/output.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+static const double QUIET_S = 1, REDRAW_S = 0.1;
+
+struct meter {
+    double next_s;
+    bool drawn;
+};
+
+static double now_s(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+static void draw_meter(void *context, int64_t done, int64_t total)
+{
+    struct meter *meter = context;
+    if (now_s() < meter->next_s)
+        return;
+    *meter = (struct meter){.next_s = now_s() + REDRAW_S, .drawn = true};
+    fprintf(stderr, "\rReading the trace: %-12s",
+            total > 0 ? DD_SHARE((double)DD_MIN(done, total) / (double)total)
+                      : DD_SIZE((double)done));
+}
+
+enum dd_status dd_command_load_study(struct dd_study *study, const char *path,
+                                     const struct dd_step_options *steps, struct dd_error *err)
+{
+    if (!strcmp(path, "-") && isatty(STDIN_FILENO))
+        return dd_fail(err, DD_BAD_INPUT, "'-' reads a trace from a pipe, but input is a terminal");
+    struct meter meter = {.next_s = now_s() + QUIET_S};
+    struct dd_progress progress = {draw_meter, &meter};
+    enum dd_status status =
+        dd_study_load(study, path, steps, isatty(STDERR_FILENO) ? &progress : NULL, err);
+    if (meter.drawn)
+        fprintf(stderr, "\r%32s\r", "");
+    return status;
+}
+
+enum dd_status dd_command_load(const struct dd_options *options, const char *path,
+                               struct dd_answer *answer, struct dd_error *err)
+{
+    struct dd_step_options steps, against_steps;
+    int32_t top;
+    const char *marker = options->against_step_marker;
+    DD_TRY(dd_option_count("--top", options->top, &top, err));
+    DD_TRY(dd_option_steps("--", options->steps, options->step_marker, &steps, err));
+    DD_TRY(dd_option_steps("--against-", options->against_steps,
+                           marker ? marker : options->step_marker, &against_steps, err));
+    if (!options->against && (options->against_steps || marker))
+        return dd_fail(err, DD_BAD_INPUT, "%s needs --against TRACE",
+                       marker ? "--against-step-marker" : "--against-steps");
+    if (options->against && !strcmp(path, "-") && !strcmp(options->against, "-"))
+        return dd_fail(err, DD_BAD_INPUT, "only one of the traces can be standard input");
+    DD_TRY(dd_command_load_study(&answer->study, path, &steps, err));
+    if (options->against &&
+        dd_command_load_study(&answer->against, options->against, &against_steps, err))
+        return dd_fail(err, err->status, "--against: %s%s", err->message,
+                       strstr(err->message, "--step")
+                           ? " (for this trace the options are --against-steps and "
+                             "--against-step-marker)"
+                           : "");
+    return DD_OK;
+}
+
+enum dd_status dd_command_print(const struct dd_options *options, const struct dd_answer *answer,
+                                struct dd_error *err)
+{
+    if (options->json) {
+        bool failed;
+        struct dd_json root = dd_json_begin(&failed);
+        dd_json_answer(root, answer);
+        return dd_json_finish(root, stdout, err);
+    }
+    int32_t top = DD_NONE;
+    DD_TRY(dd_option_count("--top", options->top, &top, err));
+    struct dd_page page = dd_page_open(stdout);
+    dd_text_answer(&page, answer, top);
+    return page.failed ? dd_fail_memory(err) : DD_OK;
+}
+
+static void print_help(const struct dd_command *command)
+{
+    struct dd_page page = dd_page_open(stdout);
+    for (const char *const *usage = command->usages; *usage; usage++)
+        printf("%s %s %s\n", usage == command->usages ? "Usage:" : "      ", command->name, *usage);
+    dd_page_gap(&page);
+    dd_page_say(&page, 0, "%s", command->summary);
+    dd_page_gap(&page);
+    dd_page_say(&page, 0,
+                "TRACE is a PyTorch profiler trace, an Nsight Systems or nvprof database, a folder "
+                "of ranks, or - for standard input.");
+    dd_page_heading(&page, "Options:");
+    dd_options_describe(&page, command->bit);
+    dd_page_heading(&page, "Examples:");
+    for (const char *const *example = command->examples; *example; example++)
+        printf("  %s %s\n", command->name, *example);
+    dd_page_gap(&page);
+    dd_page_say(&page, 0,
+                "Exit status: 0 answered; 2 bad usage or unreadable input; 3 this trace cannot "
+                "answer this question. See %s(1).",
+                command->name);
+}
+
+/* On one line whatever the width, for logs and searches. */
+static void print_error(const struct dd_command *command, bool as_json, const struct dd_error *err)
+{
+    char *safe = dd_escape(err->message);
+    fprintf(stderr, "%s: %s\n", command->name, safe ? safe : "out of memory");
+    free(safe);
+    if (!as_json || err->status == DD_GATE_FAILED)
+        return;
+    bool failed;
+    struct dd_error ignored;
+    struct dd_json root = dd_json_begin(&failed);
+    dd_json_error(root, err);
+    (void)dd_json_finish(root, stdout, &ignored);
+}
+
+int dd_command_main(const struct dd_command *command, int argc, char **argv)
+{
+    struct dd_options options;
+    struct dd_error err = {0};
+    enum dd_status status = dd_options_parse(&options, command->bit, argc, argv, &err);
+    if (options.help) {
+        print_help(command);
+        status = DD_OK;
+    } else if (!status && options.version) {
+        printf("%s %s\n", command->name, PACKAGE_VERSION);
+    } else if (!status) {
+        status = command->run(&options, &err);
+    }
+    if (!status)
+        status = dd_output_flush(stdout, "standard output", &err);
+    if (status)
+        print_error(command, options.json && !ferror(stdout), &err);
+    free((void *)options.arguments.at);
+    return (int)status;
+}

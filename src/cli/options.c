@@ -1,0 +1,203 @@
+#include "cli/options.h"
+
+#include "base/text.h"
+
+#include <ctype.h>
+#include <regex.h>
+#include <stddef.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    ANALYSING = DD_EXPLAIN | DD_WHATIF,
+    HELP_COLUMN = 26
+};
+
+#define FIELD(name) offsetof(struct dd_options, name)
+
+static const struct option {
+    const char *name, *value; /* `value` is NULL for a flag */
+    size_t field;
+    unsigned commands;
+    const char *help;
+} table[] = {
+    {"--by", "WHAT", FIELD(by), DD_EXPLAIN,
+     "break the step down by phase, layer, range, op, class, kernel or step"},
+    {"--graph", "FILE", FIELD(graph), DD_EXPLAIN,
+     "write the graph of the first step used to FILE, a .graphml or .dot"},
+    {"--graph-format", "FORMAT", FIELD(graph_format), DD_EXPLAIN,
+     "graphml or dot, whatever FILE is called"},
+    {"--list", NULL, FIELD(list), DD_WHATIF, "list the optimizations"},
+    {"--describe", "NAME", FIELD(describe), DD_WHATIF,
+     "show an optimization's parameters, what it models and what it leaves out"},
+    {"--markdown", NULL, FIELD(markdown), DD_WHATIF, "write --list or --describe as Markdown"},
+    {"--steps", "A-B", FIELD(steps), ANALYSING,
+     "use steps A to B, inclusive and counted from 0 over those found"},
+    {"--step-marker", "REGEX", FIELD(step_marker), ANALYSING,
+     "a host range whose name matches starts a step (POSIX extended)"},
+    {"--against", "TRACE", FIELD(against), DD_EXPLAIN | DD_WHATIF,
+     "compare with another real run, by phase and kernel class"},
+    {"--against-steps", "A-B", FIELD(against_steps), DD_EXPLAIN | DD_WHATIF,
+     "the steps to use of that run"},
+    {"--against-step-marker", "REGEX", FIELD(against_step_marker), DD_EXPLAIN | DD_WHATIF,
+     "that run's marker, if it differs"},
+    {"--top", "N", FIELD(top), DD_EXPLAIN | DD_WHATIF,
+     "show N rows of each table of text, or with 0 all"},
+    {"--json", NULL, FIELD(json), ANALYSING, "print one JSON object, for an error too"},
+    {"--help", NULL, FIELD(help), ANALYSING, "show this help"},
+    {"--version", NULL, FIELD(version), ANALYSING, "show the version"},
+};
+
+static enum dd_status find_option(enum dd_command_bit command, const char *argument,
+                                  const struct option **found, struct dd_error *err)
+{
+    char name[64];
+    snprintf(name, sizeof name, "%.*s", (int)strcspn(argument, "="), argument);
+    struct dd_suggestion suggestion = {.word = name};
+    for (const struct option *option = table; option < table + DD_COUNT_OF(table); option++) {
+        bool named = !strcmp(option->name, strcmp(name, "-h") != 0 ? name : "--help");
+        if (named && !(option->commands & command))
+            return dd_fail(err, DD_BAD_INPUT, "%s is an option of %s", name,
+                           option->commands & DD_EXPLAIN ? "daydream-explain" : "daydream-whatif");
+        if (named) {
+            *found = option;
+            return DD_OK;
+        }
+        if (option->commands & command)
+            dd_suggestion_offer(&suggestion, option->name);
+    }
+    return dd_fail(err, DD_BAD_INPUT, "unknown option '%s'%s; --help lists the options", name,
+                   dd_suggestion_hint(&suggestion));
+}
+
+/* Reads the option at `*cursor`, and leaves the cursor on its last word. */
+static enum dd_status read_option(struct dd_options *options, enum dd_command_bit command,
+                                  char ***cursor, struct dd_error *err)
+{
+    const struct option *option;
+    DD_TRY(find_option(command, **cursor, &option, err));
+    const char *equals = strchr(**cursor, '='), *next = (*cursor)[1], *value = "";
+    if (equals && !option->value)
+        return dd_fail(err, DD_BAD_INPUT, "%s takes no value", option->name);
+    if (equals)
+        value = equals + 1;
+    else if (option->value && next && strncmp(next, "--", 2) != 0)
+        value = *++*cursor;
+    if (option->value && !*value)
+        return dd_fail(err, DD_BAD_INPUT, "%s needs a value: %s %s", option->name, option->name,
+                       option->value);
+    const char **field = (const char **)((char *)options + option->field);
+    if (*field && strcmp(*field, value) != 0)
+        return dd_fail(err, DD_BAD_INPUT, "%s is given twice, as '%s' and as '%s'", option->name,
+                       *field, value);
+    *field = value;
+    return DD_OK;
+}
+
+enum dd_status dd_options_parse(struct dd_options *options, enum dd_command_bit command, int argc,
+                                char **argv, struct dd_error *err)
+{
+    *options = (struct dd_options){0};
+    enum dd_status status = DD_OK;
+    bool ended = false;
+    for (char **cursor = argv + 1; cursor < argv + argc; cursor++) {
+        struct dd_error later;
+        const char *word = *cursor;
+        if (ended || word[0] != '-' || !word[1]) {
+            if (!dd_array_push(options->arguments, word))
+                return dd_fail_memory(err);
+        } else if (!strcmp(word, "--")) {
+            ended = true;
+        } else if (status) {
+            (void)read_option(options, command, &cursor, &later);
+        } else {
+            status = read_option(options, command, &cursor, err);
+        }
+    }
+    return status;
+}
+
+void dd_options_describe(struct dd_page *page, enum dd_command_bit command)
+{
+    for (const struct option *option = table; option < table + DD_COUNT_OF(table); option++) {
+        char label[64];
+        snprintf(label, sizeof label, "%s%s%s", option->name, option->value ? " " : "",
+                 option->value ? option->value : "");
+        if (option->commands & command)
+            dd_page_item(page, label, HELP_COLUMN, "%s", option->help);
+    }
+}
+
+enum dd_status dd_option_choice(const char *option, const char *text, const char *const *words,
+                                int *choice, struct dd_error *err)
+{
+    if (!text)
+        return DD_OK;
+    if (dd_word_index(words, text) >= 0) {
+        *choice = dd_word_index(words, text);
+        return DD_OK;
+    }
+    char list[256] = "";
+    struct dd_suggestion suggestion = {.word = text};
+    for (; *words; words++) {
+        dd_suggestion_offer(&suggestion, *words);
+        dd_list_append(list, sizeof list, *words);
+    }
+    return dd_fail(err, DD_BAD_INPUT, "%s takes one of %s, not '%s'%s", option, list, text,
+                   dd_suggestion_hint(&suggestion));
+}
+
+/* Returns what follows the whole number at `text`; NULL if there is none, or it is too large. */
+static const char *read_count(const char *text, int32_t *count)
+{
+    char *rest;
+    long long number = strtoll(text, &rest, 10);
+    if (!isdigit((unsigned char)*text) || number >= INT32_MAX)
+        return NULL;
+    *count = (int32_t)number;
+    return rest;
+}
+
+enum dd_status dd_option_count(const char *option, const char *text, int32_t *count,
+                               struct dd_error *err)
+{
+    const char *rest = text ? read_count(text, count) : "";
+    if (!rest || *rest)
+        return dd_fail(err, DD_BAD_INPUT, "%s takes a whole number, not '%s'", option, text);
+    return DD_OK;
+}
+
+static enum dd_status check_marker(const char *prefix, const char *marker, struct dd_error *err)
+{
+    regex_t pattern;
+    int fault = regcomp(&pattern, marker, REG_EXTENDED | REG_NOSUB);
+    if (!fault) {
+        regfree(&pattern);
+        return DD_OK;
+    }
+    char reason[128];
+    regerror(fault, &pattern, reason, sizeof reason);
+    return dd_fail(err, DD_BAD_INPUT,
+                   "%sstep-marker '%s' is not a POSIX extended regular expression: %s", prefix,
+                   marker, reason);
+}
+
+enum dd_status dd_option_steps(const char *prefix, const char *range, const char *marker,
+                               struct dd_step_options *steps, struct dd_error *err)
+{
+    *steps = (struct dd_step_options){marker, DD_NONE, DD_NONE};
+    if (marker)
+        DD_TRY(check_marker(prefix, marker, err));
+    if (!range)
+        return DD_OK;
+    const char *rest = read_count(range, &steps->first_step);
+    steps->last_step = steps->first_step;
+    if (rest && *rest == '-')
+        rest = read_count(rest + 1, &steps->last_step);
+    if (!rest || *rest || steps->first_step > steps->last_step)
+        return dd_fail(err, DD_BAD_INPUT,
+                       "%ssteps takes the first and the last step, counted from 0, such as 2-5; "
+                       "not '%s'",
+                       prefix, range);
+    return DD_OK;
+}

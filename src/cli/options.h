@@ -1,0 +1,39 @@
+/* The analysing commands' options. One table in options.c drives both parsing and --help. */
+#ifndef DD_CLI_OPTIONS_H
+#define DD_CLI_OPTIONS_H
+
+#include "report/page.h"
+#include "trace/analyse.h"
+
+enum dd_command_bit {
+    DD_EXPLAIN = 1 << 0,
+    DD_WHATIF = 1 << 1,
+};
+
+/* Each option's value as typed; "" for a flag; NULL when it was not given. */
+struct dd_options {
+    const char *by, *top, *graph, *graph_format;
+    const char *steps, *step_marker;
+    const char *against, *against_steps, *against_step_marker;
+    const char *list, *describe, *markdown;
+    const char *json, *help, *version;
+    DD_ARRAY(const char *) arguments; /* all that is not an option; free `at` */
+};
+
+/* Options may stand anywhere before "--". After a failure the rest are still read, so that
+ * --json and --help are known. */
+enum dd_status dd_options_parse(struct dd_options *options, enum dd_command_bit command, int argc,
+                                char **argv, struct dd_error *err);
+void dd_options_describe(struct dd_page *page, enum dd_command_bit command);
+
+/* Readers of values. `option` is for messages. A NULL `text` leaves the result as it is. */
+enum dd_status dd_option_choice(const char *option, const char *text, const char *const *words,
+                                int *choice, struct dd_error *err);
+enum dd_status dd_option_count(const char *option, const char *text, int32_t *count,
+                               struct dd_error *err);
+
+/* `prefix` is "--" or "--against-". */
+enum dd_status dd_option_steps(const char *prefix, const char *range, const char *marker,
+                               struct dd_step_options *steps, struct dd_error *err);
+
+#endif

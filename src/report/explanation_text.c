@@ -1,0 +1,92 @@
+/* Where a step's time goes. */
+#include "report/answer_text.h"
+
+#include <string.h>
+
+enum {
+    OVERVIEW_ROWS = 6,
+    USUAL_ROWS = 25
+};
+
+static const char *const titles[] = {"phase",        "layer",  "range", "operator",
+                                     "kernel class", "kernel", "step"};
+
+static bool is_empty(const struct dd_row *row)
+{
+    return row->times.critical_ns + row->times.gpu_ns + row->times.host_ns == 0;
+}
+
+static void write_breakdown(struct dd_page *page, const struct dd_breakdown *breakdown,
+                            double step_ns, int32_t limit)
+{
+    bool halves = breakdown->by == DD_BY_LAYER;
+    struct dd_table table = {.page = page, .layout = halves ? "lrrrrrr" : "lrrrrr"};
+    dd_page_heading(page, "By %s, per step", titles[breakdown->by]);
+    dd_table_titles(&table,
+                    halves ? "|critical||GPU|forward|backward|host" : "|critical||GPU|host|calls");
+    int32_t rows = 0;
+    for (int32_t i = 0; i < breakdown->rows.count; i++) {
+        const struct dd_row *row = &breakdown->rows.at[i];
+        if (is_empty(row) || rows++ >= limit)
+            continue;
+        dd_text_row_name(&table, breakdown->by, row->name);
+        dd_table_cell(&table, "%s", DD_TIME(row->times.critical_ns));
+        dd_table_cell(&table, "%s", DD_SHARE(row->times.critical_ns / step_ns));
+        dd_table_cell(&table, "%s", DD_TIME(row->times.gpu_ns));
+        if (halves) {
+            dd_table_cell(&table, "%s", DD_TIME(row->times.forward_ns));
+            dd_table_cell(&table, "%s", DD_TIME(row->times.backward_ns));
+        }
+        dd_table_cell(&table, "%s", DD_TIME(row->times.host_ns));
+        if (!halves)
+            dd_table_cell(&table, "%s", row->calls ? DD_COUNT(row->calls_per_step) : "");
+    }
+    dd_table_finish(&table);
+    dd_text_more_rows(page, rows - limit);
+}
+
+/* In the order of time, and each step whole, where a row holds its share of the mean step. */
+static void write_steps(struct dd_page *page, const struct dd_breakdown *breakdown,
+                        const struct dd_trace *trace, int32_t limit)
+{
+    int32_t count = trace->last_step - trace->first_step + 1;
+    struct dd_table table = {.page = page, .layout = "llrrrrr"};
+    dd_page_heading(page, "By step");
+    dd_table_titles(&table, "||measured|critical|GPU|host|calls");
+    for (int32_t step = trace->first_step; step < trace->first_step + DD_MIN(count, limit); step++)
+        for (int32_t i = 0; i < breakdown->rows.count; i++) {
+            const struct dd_row *row = &breakdown->rows.at[i];
+            if (row->step != step)
+                continue;
+            dd_table_cell(&table, "%s", row->name);
+            dd_table_cell(&table, "%s", dd_trace_text(trace, trace->ranks.at[0].steps[step].label));
+            dd_table_cell(&table, "%s", DD_TIME(dd_trace_step_interval_ns(trace, step)));
+            dd_table_cell(&table, "%s", DD_TIME(row->times.critical_ns * count));
+            dd_table_cell(&table, "%s", DD_TIME(row->times.gpu_ns * count));
+            dd_table_cell(&table, "%s", DD_TIME(row->times.host_ns * count));
+            dd_table_cell(&table, "%s", DD_COUNT(row->calls_per_step * count));
+        }
+    dd_table_finish(&table);
+    dd_text_more_rows(page, count - limit);
+}
+
+void dd_text_explanation(struct dd_page *page, const struct dd_answer *answer, int32_t top)
+{
+    const struct dd_outcome *outcome = &answer->study.baseline.outcome;
+    enum dd_resource bound = dd_outcome_bound(outcome);
+    dd_page_lead(page, "Step time: %s, bound by %s (%s of the critical path)",
+                 DD_TIME(outcome->step_ns), dd_resource_phrases[bound],
+                 DD_SHARE(outcome->critical_ns[bound] / outcome->step_ns));
+    dd_text_outcomes(page, NULL, outcome, 1);
+    int32_t limit =
+        dd_text_row_limit(top, answer->breakdowns.count > 1 ? OVERVIEW_ROWS : USUAL_ROWS);
+    for (int32_t i = 0; i < answer->breakdowns.count; i++) {
+        const struct dd_breakdown *breakdown = &answer->breakdowns.at[i];
+        if (breakdown->by == DD_BY_STEP)
+            write_steps(page, breakdown, answer->study.trace, limit);
+        else
+            write_breakdown(page, breakdown, outcome->step_ns, limit);
+    }
+    if (answer->communication.present)
+        dd_text_communication(page, &answer->communication, outcome->step_ns, top);
+}

@@ -1,0 +1,110 @@
+#include "report/json.h"
+
+#include "report/escape.h"
+
+#include <cJSON.h>
+#include <math.h>
+
+enum {
+    SCHEMA = 1,
+    REPLACEMENT_CHARACTER = 0xfffd
+};
+
+static struct dd_json add(struct dd_json parent, const char *key, cJSON *item)
+{
+    if (key ? cJSON_AddItemToObject(parent.node, key, item)
+            : cJSON_AddItemToArray(parent.node, item))
+        return (struct dd_json){item, parent.failed};
+    cJSON_Delete(item);
+    *parent.failed = true;
+    return (struct dd_json){NULL, parent.failed};
+}
+
+struct dd_json dd_json_begin(bool *failed)
+{
+    *failed = false;
+    struct dd_json root = {cJSON_CreateObject(), failed};
+    dd_json_number(root, "schema", SCHEMA);
+    return root;
+}
+
+struct dd_json dd_json_object(struct dd_json parent, const char *key)
+{
+    return add(parent, key, cJSON_CreateObject());
+}
+
+struct dd_json dd_json_array(struct dd_json parent, const char *key)
+{
+    return add(parent, key, cJSON_CreateArray());
+}
+
+void dd_json_boolean(struct dd_json parent, const char *key, bool value)
+{
+    add(parent, key, cJSON_CreateBool(value));
+}
+
+void dd_json_number(struct dd_json parent, const char *key, double value)
+{
+    add(parent, key, isfinite(value) ? cJSON_CreateNumber(value) : cJSON_CreateNull());
+}
+
+void dd_json_microseconds(struct dd_json parent, const char *key, double ns)
+{
+    dd_json_number(parent, key, ns / 1e3);
+}
+
+void dd_json_string(struct dd_json parent, const char *key, const char *text)
+{
+    add(parent, key, text ? cJSON_CreateString(text) : cJSON_CreateNull());
+}
+
+void dd_json_known(struct dd_json parent, const char *key, const char *text)
+{
+    dd_json_string(parent, key, text && *text ? text : NULL);
+}
+
+static void add_message(struct dd_json object, const char *code, const char *message)
+{
+    dd_json_string(object, "code", code);
+    dd_json_string(object, "message", message);
+}
+
+void dd_json_notes(struct dd_json parent, const char *key, const struct dd_notes *notes)
+{
+    struct dd_json array = dd_json_array(parent, key);
+    for (int32_t i = 0; i < notes->list.count; i++)
+        add_message(dd_json_object(array, NULL), notes->list.at[i].code, notes->list.at[i].message);
+}
+
+void dd_json_error(struct dd_json parent, const struct dd_error *error)
+{
+    add_message(dd_json_object(parent, "error"), dd_status_code(error->status), error->message);
+}
+
+bool dd_json_has(struct dd_json object, const char *key)
+{
+    return cJSON_GetObjectItemCaseSensitive(object.node, key) != NULL;
+}
+
+enum dd_status dd_json_finish(struct dd_json root, FILE *out, struct dd_error *err)
+{
+    char *document = *root.failed ? NULL : cJSON_Print(root.node);
+    cJSON_Delete(root.node);
+    if (!document)
+        return dd_fail_memory(err);
+    /* cJSON has escaped the controls of ASCII in strings, and passed every other byte through. So
+     * a tab is its own layout, in which it stands after each key too. */
+    for (const char *text = document; *text;) {
+        struct dd_character character = dd_character_read(text);
+        if (*text == '\t')
+            fputs(text[-1] == ':' ? " " : "  ", out);
+        else if (*text == '\n' || !dd_character_unsafe(character))
+            fwrite_unlocked(text, 1, (size_t)character.length, out);
+        else
+            fprintf(out, "\\u%04x", character.point < 0 ? REPLACEMENT_CHARACTER : character.point);
+        text += character.length;
+    }
+    fputc('\n', out);
+    cJSON_free(document);
+    return DD_OK;
+}

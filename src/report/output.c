@@ -1,0 +1,72 @@
+#include "report/output.h"
+
+#include <errno.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum {
+    MOST_DRAFTS = 100
+};
+
+static enum dd_status fail_to_write(const char *name, struct dd_error *err)
+{
+    return dd_fail(err, DD_BAD_INPUT, "cannot write %s: %s", name, strerror(errno ? errno : EIO));
+}
+
+/* Beside the target, since a rename cannot leave its file system. */
+static FILE *open_draft(struct dd_output *output)
+{
+    if (!realpath(output->path, output->target))
+        snprintf(output->target, sizeof output->target, "%s", output->path);
+    for (int attempt = 0; attempt < MOST_DRAFTS; attempt++) {
+        if (snprintf(output->draft, sizeof output->draft, "%s.%ld-%d.tmp", output->target,
+                     (long)getpid(), attempt) >= (int)sizeof output->draft) {
+            errno = ENAMETOOLONG;
+            return NULL;
+        }
+        FILE *file = fopen(output->draft, "wxe");
+        if (file || errno != EEXIST)
+            return file;
+    }
+    return NULL;
+}
+
+enum dd_status dd_output_open(struct dd_output *output, const char *path, struct dd_error *err)
+{
+    *output = (struct dd_output){.path = path};
+    if (!*path)
+        return dd_fail(err, DD_BAD_INPUT, "the name of a file to write is empty");
+    struct stat old;
+    bool exists = stat(path, &old) == 0;
+    output->file = exists && !S_ISREG(old.st_mode) ? fopen(path, "we") : open_draft(output);
+    if (!output->file)
+        return fail_to_write(path, err);
+    if (exists && output->draft[0])
+        (void)fchmod(fileno(output->file), old.st_mode & ACCESSPERMS);
+    return DD_OK;
+}
+
+enum dd_status dd_output_flush(FILE *file, const char *name, struct dd_error *err)
+{
+    return fflush(file) != 0 || ferror(file) ? fail_to_write(name, err) : DD_OK;
+}
+
+enum dd_status dd_output_close(struct dd_output *output, enum dd_status status,
+                               struct dd_error *err)
+{
+    if (!status)
+        status = dd_output_flush(output->file, output->path, err);
+    if (fclose(output->file) != 0 && !status)
+        status = fail_to_write(output->path, err);
+    output->file = NULL;
+    if (!output->draft[0])
+        return status;
+    if (!status && rename(output->draft, output->target) != 0)
+        status = fail_to_write(output->path, err);
+    if (status)
+        unlink(output->draft);
+    return status;
+}

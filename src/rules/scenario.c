@@ -1,0 +1,249 @@
+#include "rules/scenario.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+#define BLANKS " \t\r\n"
+
+enum dd_status dd_words_add(struct dd_words *words, const char *word, struct dd_error *err)
+{
+    char *copy = strdup(word);
+    if (copy && dd_array_push(words->list, copy))
+        return DD_OK;
+    free(copy);
+    return dd_fail_memory(err);
+}
+
+/* Unquotes the word at `text` into `word`. Returns what follows it; NULL if a quote stays open. */
+static const char *read_word(const char *text, char *word)
+{
+    char quote = 0;
+    for (; *text && (quote || !strchr(BLANKS, *text)); text++) {
+        if (*text == quote)
+            quote = 0;
+        else if (!quote && (*text == '\'' || *text == '"'))
+            quote = *text;
+        else if (*text == '\\' && text[1] &&
+                 (!quote || (quote == '"' && strchr("\"\\$`", text[1]))))
+            *word++ = *++text;
+        else
+            *word++ = *text;
+    }
+    *word = '\0';
+    return quote ? NULL : text;
+}
+
+enum dd_status dd_words_split(struct dd_words *words, const char *text, struct dd_error *err)
+{
+    char *word = malloc(strlen(text) + 1);
+    if (!word)
+        return dd_fail_memory(err);
+    enum dd_status status = DD_OK;
+    for (const char *rest = text; !status && rest[strspn(rest, BLANKS)];) {
+        rest = read_word(rest + strspn(rest, BLANKS), word);
+        status = rest ? dd_words_add(words, word, err)
+                      : dd_fail(err, DD_BAD_INPUT, "a quote is never closed in: %s", text);
+    }
+    free(word);
+    return status;
+}
+
+static size_t key_length(const char *word)
+{
+    size_t length = strspn(word, ALPHANUMERIC "_-.");
+    return isalpha((unsigned char)word[0]) && word[length] == '=' ? length : 0;
+}
+
+bool dd_word_is_setting(const char *word)
+{
+    return key_length(word) > 0;
+}
+
+static void write_quoted(FILE *out, const char *word)
+{
+    if (*word && !word[strspn(word, ALPHANUMERIC "_-.,/=:+@%")]) {
+        fputs(word, out);
+        return;
+    }
+    int bare = dd_word_is_setting(word) ? (int)key_length(word) + 1 : 0;
+    fprintf(out, "%.*s'", bare, word);
+    for (word += bare; *word; word++)
+        if (*word == '\'')
+            fputs("'\\''", out);
+        else
+            fputc(*word, out);
+    fputc('\'', out);
+}
+
+char *dd_words_join(const struct dd_words *words)
+{
+    char *text = NULL;
+    size_t length;
+    FILE *out = open_memstream(&text, &length);
+    if (!out)
+        return NULL;
+    for (int32_t i = 0; i < words->list.count; i++) {
+        fputs(i ? " " : "", out);
+        write_quoted(out, words->list.at[i]);
+    }
+    if (fclose(out) == 0)
+        return text;
+    free(text);
+    return NULL;
+}
+
+void dd_words_clear(struct dd_words *words)
+{
+    for (int32_t i = 0; i < words->list.count; i++)
+        free(words->list.at[i]);
+    free(words->list.at);
+    *words = (struct dd_words){0};
+}
+
+static bool exists(const char *path)
+{
+    return !strcmp(path, "-") || access(path, F_OK) == 0;
+}
+
+/* A setting's value and a file's name may hold blanks and quotes too. */
+static bool is_quoted_scenario(const char *argument)
+{
+    return !*argument ||
+           (strpbrk(argument, BLANKS "'\"") && !dd_word_is_setting(argument) && !exists(argument));
+}
+
+static bool begins_scenario(struct dd_catalogue *catalogue, const char *argument)
+{
+    if (!is_quoted_scenario(argument))
+        return dd_catalogue_knows(catalogue, argument);
+    struct dd_words words = {0};
+    struct dd_error ignored;
+    (void)dd_words_split(&words, argument, &ignored);
+    bool known = words.list.count && dd_catalogue_knows(catalogue, words.list.at[0]);
+    dd_words_clear(&words);
+    return known;
+}
+
+enum dd_status dd_arguments_divide(struct dd_catalogue *catalogue, const char *const *arguments,
+                                   int32_t count, const char **trace, struct dd_words *words,
+                                   struct dd_error *err)
+{
+    const char *first = arguments[0], *last = arguments[count - 1];
+    bool last_could_be =
+        !begins_scenario(catalogue, last) && (!dd_word_is_setting(last) || exists(last));
+    bool first_could_be = !begins_scenario(catalogue, first);
+    if (!first_could_be && !last_could_be)
+        return dd_fail(err, DD_BAD_INPUT,
+                       "no trace was given: name a file or folder first or last (a trace that has "
+                       "an optimization's name needs ./ before it)");
+    /* A first word that is neither a file nor an optimization is misspelt, as one or the other. */
+    bool comes_last = !first_could_be || (last_could_be && !exists(first) && exists(last));
+    *trace = comes_last ? last : first;
+    for (int32_t i = !comes_last; i < count - comes_last; i++)
+        DD_TRY(is_quoted_scenario(arguments[i]) ? dd_words_split(words, arguments[i], err)
+                                                : dd_words_add(words, arguments[i], err));
+    return DD_OK;
+}
+
+static const char *const *settings_of(const struct dd_scenario *scenario,
+                                      const struct dd_scenario_part *part)
+{
+    return (const char *const *)scenario->words.list.at + part->first;
+}
+
+/* Explains a word that stands where an optimization's name should, when a better cause is likely
+ * than a misspelt name. */
+static enum dd_status refuse_stray_word(const struct dd_scenario *scenario,
+                                        struct dd_catalogue *catalogue, const char *word,
+                                        struct dd_error *err)
+{
+    if (dd_catalogue_knows(catalogue, word))
+        return DD_OK;
+    if (dd_word_is_setting(word))
+        return dd_fail(err, DD_BAD_INPUT, "'%s' must follow the optimization that it is for", word);
+    const struct dd_rule *before =
+        scenario->parts.count ? scenario->parts.at[scenario->parts.count - 1].rule : NULL;
+    if (before && dd_rule_parameter(before, word))
+        return dd_fail(err, DD_BAD_INPUT, "%s: write %s=VALUE, with no space around the '='",
+                       before->name, word);
+    if (strchr(word, '.') && exists(word))
+        return dd_fail(err, DD_BAD_INPUT,
+                       "'%s' is not an optimization, and a rule file's name ends in .lua; give one "
+                       "trace, first or last, and a folder for several ranks",
+                       word);
+    return DD_OK;
+}
+
+enum dd_status dd_scenario_add_words(struct dd_scenario *scenario, struct dd_catalogue *catalogue,
+                                     const struct dd_words *words, struct dd_error *err)
+{
+    int32_t first_part = scenario->parts.count;
+    for (int32_t i = 0; i < words->list.count; i++) {
+        const char *word = words->list.at[i];
+        DD_TRY(dd_words_add(&scenario->words, word, err));
+        if (i > 0 && dd_word_is_setting(word)) {
+            scenario->parts.at[scenario->parts.count - 1].count++;
+            continue;
+        }
+        struct dd_scenario_part part = {.first = scenario->words.list.count};
+        DD_TRY(refuse_stray_word(scenario, catalogue, word, err));
+        DD_TRY(dd_catalogue_find(catalogue, word, &part.rule, err));
+        if (!dd_array_push(scenario->parts, part))
+            return dd_fail_memory(err);
+    }
+    for (int32_t i = first_part; i < scenario->parts.count; i++) {
+        const struct dd_scenario_part *part = &scenario->parts.at[i];
+        DD_TRY(dd_rule_check(part->rule, settings_of(scenario, part), part->count, err));
+    }
+    return DD_OK;
+}
+
+enum dd_status dd_scenario_add_text(struct dd_scenario *scenario, struct dd_catalogue *catalogue,
+                                    const char *text, struct dd_error *err)
+{
+    struct dd_words words = {0};
+    enum dd_status status = dd_words_split(&words, text, err);
+    if (!status)
+        status = dd_scenario_add_words(scenario, catalogue, &words, err);
+    dd_words_clear(&words);
+    return status;
+}
+
+enum dd_status dd_scenario_append(struct dd_scenario *scenario, const struct dd_scenario *more,
+                                  struct dd_error *err)
+{
+    for (int32_t i = 0; i < more->parts.count; i++) {
+        struct dd_scenario_part part = more->parts.at[i];
+        part.first += scenario->words.list.count;
+        if (!dd_array_push(scenario->parts, part))
+            return dd_fail_memory(err);
+    }
+    for (int32_t i = 0; i < more->words.list.count; i++)
+        DD_TRY(dd_words_add(&scenario->words, more->words.list.at[i], err));
+    return DD_OK;
+}
+
+enum dd_status dd_scenario_apply(const struct dd_scenario *scenario, struct dd_graph *graph,
+                                 bool *changed, struct dd_error *err)
+{
+    *changed = false;
+    for (int32_t i = 0; i < scenario->parts.count; i++) {
+        const struct dd_scenario_part *part = &scenario->parts.at[i];
+        bool did_something = false;
+        DD_TRY(dd_rule_apply(part->rule, settings_of(scenario, part), part->count, graph,
+                             &did_something, err));
+        *changed |= did_something;
+    }
+    return DD_OK;
+}
+
+void dd_scenario_clear(struct dd_scenario *scenario)
+{
+    dd_words_clear(&scenario->words);
+    free(scenario->parts.at);
+    *scenario = (struct dd_scenario){0};
+}

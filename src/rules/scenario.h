@@ -1,0 +1,58 @@
+/* A scenario: optimizations with their KEY=VALUE words, applied from left to right. */
+#ifndef DD_RULES_SCENARIO_H
+#define DD_RULES_SCENARIO_H
+
+#include "rules/rules.h"
+
+/* Owned strings. Zeroed is empty. */
+struct dd_words {
+    DD_ARRAY(char *) list;
+};
+
+enum dd_status dd_words_add(struct dd_words *words, const char *word, struct dd_error *err);
+
+/* Adds the words of `text`, split and unquoted as a shell would, with nothing expanded. */
+enum dd_status dd_words_split(struct dd_words *words, const char *text, struct dd_error *err);
+
+/* One string that a shell, or dd_words_split, turns back into `words`. The caller frees it. NULL
+ * when memory runs out. */
+char *dd_words_join(const struct dd_words *words);
+void dd_words_clear(struct dd_words *words);
+
+/* Whether `word` has the form KEY=VALUE. */
+bool dd_word_is_setting(const char *word);
+
+/* Tells a command's TRACE, which is the first or last of `count` > 0 arguments, from its scenario,
+ * whose words are added to `words`. An argument may hold a whole quoted scenario. `*trace` is one
+ * of the arguments. */
+enum dd_status dd_arguments_divide(struct dd_catalogue *catalogue, const char *const *arguments,
+                                   int32_t count, const char **trace, struct dd_words *words,
+                                   struct dd_error *err);
+
+/* One optimization. Its name is the scenario's word `first - 1`, and `count` settings follow. */
+struct dd_scenario_part {
+    const struct dd_rule *rule; /* the catalogue's */
+    int32_t first, count;
+};
+
+/* Zeroed is the scenario that changes nothing. Threads may share one. */
+struct dd_scenario {
+    struct dd_words words;
+    DD_ARRAY(struct dd_scenario_part) parts;
+};
+
+/* Each of these adds to the end of `scenario`, checking all that can be checked without a trace.
+ * After a failure it is only fit to be cleared. */
+enum dd_status dd_scenario_add_words(struct dd_scenario *scenario, struct dd_catalogue *catalogue,
+                                     const struct dd_words *words, struct dd_error *err);
+enum dd_status dd_scenario_add_text(struct dd_scenario *scenario, struct dd_catalogue *catalogue,
+                                    const char *text, struct dd_error *err);
+enum dd_status dd_scenario_append(struct dd_scenario *scenario, const struct dd_scenario *more,
+                                  struct dd_error *err);
+
+/* Edits the loop `graph`. `*changed` tells whether any part found something to do. */
+enum dd_status dd_scenario_apply(const struct dd_scenario *scenario, struct dd_graph *graph,
+                                 bool *changed, struct dd_error *err);
+void dd_scenario_clear(struct dd_scenario *scenario);
+
+#endif
