@@ -8,3 +8,16 @@ lint-flags:
 .PHONY: lint-flags
 EXTRA_DIST += scripts/build scripts/quickstart scripts/test scripts/check-install
 EXTRA_DIST += scripts/fit-collectives.py
+EXTRA_DIST += scripts/fit-kernels.py scripts/measurements.py
+EXTRA_DIST += scripts/accuracy.py scripts/scoreboard.py scripts/accuracy-scores.json
+EXTRA_DIST += scripts/accuracy_kernels.py scripts/accuracy_pairs.py
+
+# The scoreboard: see docs/accuracy.md.
+SCOREBOARD = DAYDREAM_BUILD='$(abs_builddir)' python3 -B $(srcdir)/scripts/accuracy.py
+accuracy: all tests/time-kernels$(EXEEXT)
+	@$(SCOREBOARD)
+accuracy-check: all tests/time-kernels$(EXEEXT)
+	@$(SCOREBOARD) --check
+accuracy-update: all tests/time-kernels$(EXEEXT)
+	@$(SCOREBOARD) --update
+.PHONY: accuracy accuracy-check accuracy-update

@@ -32,3 +32,6 @@ tests_unit_tests_SOURCES += tests/unit/network_test.c
 tests_unit_tests_SOURCES += tests/unit/database_fixture.h
 tests_unit_tests_SOURCES += tests/unit/database_test.c
 tests_unit_tests_SOURCES += tests/unit/nvtx_label_test.c
+tests_unit_tests_SOURCES += tests/unit/kernel_cost_test.c
+check_PROGRAMS += tests/time-kernels
+tests_time_kernels_SOURCES = tests/time_kernels.c

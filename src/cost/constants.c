@@ -1,12 +1,13 @@
 /* Chooses each model's constants for a GPU: its own fit, else its architecture's, a related
  * architecture's, or the median over all that were measured. A stated efficiency overrides
  * those. */
+#include "base/text.h"
 #include "cost/hardware.h"
 
 #include <string.h>
 
-static const char *const model_words[] = {"gemm",        "convolution",   "attention",
-                                          "elementwise", "normalisation", "softmax"};
+const char *const dd_model_words[] = {"gemm",        "convolution",   "attention",
+                                          "elementwise", "normalisation", "softmax", NULL};
 
 enum scope {
     OWN,
@@ -21,25 +22,17 @@ struct candidates {
     const cJSON *ampere_attention;
 };
 
-static int index_of(const char *const *words, int count, const char *word)
-{
-    for (int i = 0; i < count; i++)
-        if (!strcmp(words[i], word))
-            return i;
-    return DD_NONE;
-}
-
 static void collect(const struct dd_hardware *hardware, const char *const *scopes,
                     struct candidates *found)
 {
     for (const cJSON *fit = hardware->fits->child; fit; fit = fit->next) {
         const char *owner = dd_member_text(fit, "for");
-        int scope = index_of(scopes, SCOPE_COUNT, owner);
+        int scope = dd_word_index(scopes, owner);
         bool ampere = !strcmp(owner, "ampere");
         if (scope < 0 && !ampere)
             continue;
-        int model = index_of(model_words, DD_MODEL_COUNT, dd_member_text(fit, "model"));
-        int precision = index_of(dd_precision_words, DD_PRECISION_COUNT,
+        int model = dd_word_index(dd_model_words, dd_member_text(fit, "model"));
+        int precision = dd_word_index(dd_precision_words,
                                  dd_member_text(fit, "precision"));
         if (ampere && model == DD_MODEL_ATTENTION)
             found->ampere_attention = fit;
@@ -110,7 +103,7 @@ void dd_gpu_fill_constants(const struct dd_hardware *hardware, const cJSON *entr
 {
     const cJSON *architecture = dd_hardware_architecture(hardware, gpu->architecture);
     const char *scopes[] = {gpu->name, gpu->architecture, dd_member_text(architecture, "like"),
-                            "any"};
+                            "any", NULL};
     struct candidates found = {0};
     collect(hardware, scopes, &found);
     for (int precision = 0; precision < DD_PRECISION_COUNT; precision++) {

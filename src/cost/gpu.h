@@ -14,6 +14,8 @@ enum dd_model {
     DD_MODEL_COUNT
 };
 
+extern const char *const dd_model_words[];
+
 /* One model's constants on one GPU at one precision. */
 struct dd_constants {
     double latency_ns;

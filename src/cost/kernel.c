@@ -1,4 +1,4 @@
-/* scripts/fit_costs.py has the same formulas, to fit their constants. */
+/* scripts/fit-kernels.py has the same formulas, to fit their constants. */
 #include "cost/kernel.h"
 
 #include <math.h>
@@ -7,6 +7,8 @@
 static const double PORTABLE_FLOPS_PER_CYCLE = 2048;
 /* Softmax costs as much as this many more dimensions of a head. */
 static const double SOFTMAX_DEPTH = 32;
+/* The share of memory bandwidth that a transposition reaches. */
+static const double LAYOUT_EFFICIENCY = 0.8;
 /* The share of a link's signalling rate that is payload, for pinned memory. */
 static const double LINK_EFFICIENCY = 0.82;
 /* One host thread's copy into the driver's staging buffer. */
@@ -168,6 +170,13 @@ double dd_cost_elementwise(const struct dd_gpu *gpu, double bytes)
     struct dd_work work = {.model = DD_MODEL_ELEMENTWISE, .precision = DD_PRECISION_FP32};
     work.elements = bytes / dd_precision_bytes(work.precision);
     return dd_cost_kernel(gpu, &work);
+}
+
+double dd_cost_layout(const struct dd_gpu *gpu, const struct dd_work *work)
+{
+    bool converts = work->model == DD_MODEL_CONVOLUTION && work->convolution.taps > 1 &&
+                    dd_gpu_precision(gpu, work->precision) >= DD_PRECISION_TF32;
+    return converts ? 2e9 * dd_work_bytes(work) / (gpu->bytes_per_s * LAYOUT_EFFICIENCY) : 0;
 }
 
 double dd_cost_copy(const struct dd_gpu *gpu, double bytes, enum dd_copy_direction direction,

@@ -10,6 +10,9 @@ double dd_cost_kernel(const struct dd_gpu *gpu, const struct dd_work *work);
 /* A vectorised kernel that reads and writes `bytes` in all. */
 double dd_cost_elementwise(const struct dd_gpu *gpu, double bytes);
 
+/* The conversions between NCHW and NHWC that a convolution needs on tensor cores; else 0. */
+double dd_cost_layout(const struct dd_gpu *gpu, const struct dd_work *work);
+
 double dd_cost_copy(const struct dd_gpu *gpu, double bytes, enum dd_copy_direction direction,
                     bool pageable);
 

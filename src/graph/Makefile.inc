@@ -1,0 +1,1 @@
+libdaydream_a_SOURCES += src/graph/work.c src/graph/work.h

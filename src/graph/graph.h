@@ -143,6 +143,7 @@ struct dd_graph {
     int32_t launch_ns;          /* typical: a launch call, */
     int32_t latency_ns, gap_ns; /* its start to an idle GPU's, and between back-to-back kernels */
     double samples;             /* per step, over the traced job's */
+    struct dd_estimates *estimates; /* of a loop, shared by its copies: see graph/work.h */
 };
 
 /* The whole of an analysed trace, for a replay. `trace` must outlive the graph. */

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Fits the kernel models' constants to half of the measured shapes, and scores the other half.
 
-Usage: fit_costs.py CORPUS. Rewrites data/kernel-fits.json. The formulas are those of
-src/cost/kernel.c, on arrays; scripts/accuracy scores that file itself on the same half.
+Usage: fit-kernels.py CORPUS. Rewrites data/kernel-fits.json. The formulas are those of
+src/cost/kernel.c, on arrays; `make accuracy` scores that file itself on the same half.
 """
 
 import json
@@ -228,7 +228,7 @@ def main(corpus: Path) -> None:
         fits.append({"model": model, "precision": precision, "for": gpu} | one)
         print(f"{model:14}{precision:6}{gpu:17}median error on unseen shapes {one['error']:.1%}")
     lines = ",\n".join("  " + json.dumps(one) for one in fits + pooled(fits, gpus))
-    about = "Written by scripts/fit_costs.py; docs/costs.md explains it and credits the timings."
+    about = "Written by scripts/fit-kernels.py; docs/costs.md explains it and credits the timings."
     (DATA / "kernel-fits.json").write_text(f'{{"about": "{about}",\n "fits": [\n{lines}\n]}}\n')
 
 

@@ -1,0 +1,58 @@
+/* Prints the cost model's microseconds for each line of standard input, which holds a model, a
+ * GPU, a precision and the dimensions that scripts/measurements.py gives. */
+#include "base/text.h"
+#include "cost/kernel.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static struct dd_work work_of(enum dd_model model, const double *d)
+{
+    struct dd_work work = {.model = model, .elements = d[0]};
+    if (model == DD_MODEL_GEMM)
+        work.gemm = (struct dd_gemm){.batch = d[0], .m = d[1], .n = d[2], .k = d[3]};
+    if (model == DD_MODEL_CONVOLUTION)
+        work.convolution =
+            (struct dd_convolution){d[0], d[1], d[2], d[3], d[4], d[5], d[6], 1, 1U << (int)d[7]};
+    if (model == DD_MODEL_ATTENTION)
+        work.attention = (struct dd_attention){d[0], d[1], d[2], d[3], d[4] > 0, d[5] > 0};
+    return work;
+}
+
+static enum dd_status time_line(const struct dd_hardware *hardware, char *line, struct dd_gpu *gpu,
+                                struct dd_error *err)
+{
+    char model_word[32], name[48], precision_word[16];
+    int used = 0;
+    if (sscanf(line, "%31s %47s %15s%n", model_word, name, precision_word, &used) != 3)
+        return dd_fail(err, DD_BAD_INPUT, "too few words in: %s", line);
+    int model = dd_word_index(dd_model_words, model_word);
+    int precision = dd_word_index(dd_precision_words, precision_word);
+    if (model < 0 || precision < 0)
+        return dd_fail(err, DD_BAD_INPUT, "unknown model or precision in: %s", line);
+    if (strcmp(name, gpu->name))
+        DD_TRY(dd_gpu_find(hardware, name, gpu, err));
+    double dimensions[8];
+    char *at = line + used;
+    for (size_t i = 0; i < DD_COUNT_OF(dimensions); i++)
+        dimensions[i] = strtod(at, &at);
+    struct dd_work work = work_of(model, dimensions);
+    work.precision = precision;
+    printf("%g\n", (dd_cost_kernel(gpu, &work) + dd_cost_layout(gpu, &work)) / 1e3);
+    return DD_OK;
+}
+
+int main(void)
+{
+    struct dd_hardware *hardware = NULL;
+    struct dd_gpu gpu = {0};
+    struct dd_error err;
+    enum dd_status status = dd_hardware_load(&hardware, &err);
+    for (char line[256]; status == DD_OK && fgets(line, sizeof line, stdin);)
+        status = time_line(hardware, line, &gpu, &err);
+    if (status != DD_OK)
+        fprintf(stderr, "time-kernels: %s\n", err.message);
+    dd_hardware_free(hardware);
+    return status;
+}

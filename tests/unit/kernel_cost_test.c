@@ -1,0 +1,140 @@
+#include "cost/kernel.h"
+#include "suite.h"
+
+#include <string.h>
+
+static struct dd_gpu gpu_called(const char *name)
+{
+    struct dd_hardware *hardware;
+    struct dd_error err;
+    struct dd_gpu gpu;
+    ck_assert_msg(dd_hardware_load(&hardware, &err) == DD_OK, "%s", err.message);
+    ck_assert_msg(dd_gpu_find(hardware, name, &gpu, &err) == DD_OK, "%s", err.message);
+    dd_hardware_free(hardware);
+    return gpu;
+}
+
+static struct dd_gpu gpu_of_device(const char *name, int processors, int major, int minor)
+{
+    struct dd_hardware *hardware;
+    struct dd_error err;
+    struct dd_gpu gpu;
+    struct dd_trace *trace = dd_trace_new();
+    trace->device = (struct dd_device){.name = dd_names_intern(&trace->names, name, strlen(name)),
+                                       .processors = processors,
+                                       .compute_major = major,
+                                       .compute_minor = minor};
+    ck_assert_int_eq(dd_hardware_load(&hardware, &err), DD_OK);
+    dd_gpu_of_trace(hardware, trace, &gpu);
+    dd_hardware_free(hardware);
+    dd_trace_free(trace);
+    return gpu;
+}
+
+START_TEST(matches_device_names)
+{
+    static const char *const names[][2] = {{"NVIDIA A100-PG509-200", "a100-sxm-40gb"},
+                                           {"A100-SXM4-40GB", "a100-sxm-40gb"},
+                                           {"NVIDIA A100 80GB PCIe", "a100-pcie"},
+                                           {"Tesla V100-DGXS-32GB", "v100-sxm"},
+                                           {"NVIDIA H100 NVL", "h100-nvl"},
+                                           {"NVIDIA H100 80GB HBM3", "h100-sxm"},
+                                           {"NVIDIA GeForce RTX 3060 Ti", "rtx3060ti"},
+                                           {"GeForce RTX 3060", "rtx3060"},
+                                           {"AMD Instinct MI300X VF", "mi300x"},
+                                           {"NVIDIA A10G", "a10g"},
+                                           {"NVIDIA GH200 480GB", "gh200"},
+                                           {"NVIDIA L40S", "l40s"}};
+    for (size_t i = 0; i < DD_COUNT_OF(names); i++) {
+        struct dd_gpu gpu = gpu_of_device(names[i][0], DD_NONE, DD_NONE, DD_NONE);
+        ck_assert_str_eq(gpu.name, names[i][1]);
+        ck_assert(gpu.known);
+    }
+    struct dd_gpu spaced = gpu_called("RTX 4090");
+    ck_assert_str_eq(spaced.name, "rtx4090");
+}
+END_TEST
+
+START_TEST(scales_a_partition_and_borrows_for_a_stranger)
+{
+    struct dd_gpu half = gpu_of_device("NVIDIA A100-SXM4-80GB MIG", 54, 8, 0);
+    ck_assert(!half.known);
+    ck_assert_double_eq_tol(dd_gpu_peak(&half, DD_PRECISION_BF16), 156e12, 1e9);
+    struct dd_gpu stranger = gpu_of_device("Graphics Device", 130, 8, 9);
+    ck_assert(!stranger.known);
+    ck_assert_str_eq(stranger.name, "rtx4090");
+}
+END_TEST
+
+static struct dd_work work_of(const char *name, const char *shapes, const char *values,
+                              const char *next)
+{
+    struct dd_work work;
+    struct dd_operator op = {name, shapes, "[\"float\",\"float\"]", values, next};
+    ck_assert(dd_work_of_operator(&op, &work));
+    return work;
+}
+
+static double flops_of(const char *name, const char *shapes, const char *values, const char *next)
+{
+    struct dd_work work = work_of(name, shapes, values, next);
+    return dd_work_flops(&work);
+}
+
+START_TEST(counts_flops_from_shapes)
+{
+    ck_assert_double_eq(flops_of("aten::addmm", "[[7],[3,5],[5,7]]", "", ""), 2 * 3 * 5 * 7);
+    ck_assert_double_eq(flops_of("aten::linear", "[[2,3,5],[7,5]]", "", ""), 2 * 6 * 5 * 7);
+    ck_assert_double_eq(flops_of("aten::bmm", "[[4,3,5],[4,5,7]]", "", ""), 2 * 4 * 3 * 5 * 7);
+    const char *stem = "[[32,3,224,224],[64,3,7,7],[],[]]";
+    double forward = 2.0 * 32 * 112 * 112 * 64 * 3 * 49;
+    ck_assert_double_eq(
+        flops_of("aten::cudnn_convolution", stem, "[\"\",\"\",\"[3, 3]\",\"[2, 2]\"]", ""),
+        forward);
+    ck_assert_double_eq(flops_of("aten::cudnn_convolution", stem, "", "[[32,64,112,112]]"),
+                        forward);
+    ck_assert_double_eq(
+        flops_of("aten::convolution_backward", "[[2,8,4,4],[2,16,8,8],[8,16,3,3]]", "", ""),
+        2 * 2.0 * 2 * 16 * 8 * 16 * 9);
+    ck_assert_double_eq(
+        flops_of("aten::convolution_backward", "[[2,8,8,8],[2,8,4,4],[8,8,2,2]]", "", ""),
+        2 * 2.0 * 2 * 16 * 8 * 8 * 4);
+    ck_assert_double_eq(flops_of("aten::_scaled_dot_product_flash_attention",
+                                 "[[2,4,128,64],[2,4,128,64]]", "[\"\",\"\",\"\",\"\",\"True\"]",
+                                 ""),
+                        4.0 * 8 * 128 * 64 * 64);
+    struct dd_work sum = work_of("aten::add", "[[10,10],[10],[]]", "", "");
+    ck_assert_double_eq(dd_work_bytes(&sum), 4 * 210);
+}
+END_TEST
+
+START_TEST(refuses_shapes_that_do_not_fit)
+{
+    static const char *const shapes[] = {
+        "", "[", "[[3,5],[6,7]]", "[[0,5],[5,7]]", "[[1e300,5],[5,7]]", "{\"a\":1}"};
+    struct dd_work work;
+    for (size_t i = 0; i < DD_COUNT_OF(shapes); i++)
+        ck_assert(
+            !dd_work_of_operator(&(struct dd_operator){"aten::mm", shapes[i], "", "", ""}, &work));
+}
+END_TEST
+
+START_TEST(anchors_on_the_measured_kernel)
+{
+    struct dd_gpu gpu = gpu_called("a100");
+    struct dd_work work = {DD_MODEL_GEMM, DD_PRECISION_FP32, .gemm = {1, 8192, 4096, 4096}};
+    struct dd_measured kernel = {.name = "", .duration_ns = 20e6, .share = 1};
+    ck_assert_double_eq(dd_cost_change(&kernel, &gpu, &work, &gpu, &work), 20e6);
+    struct dd_work twice = work, half = work;
+    dd_work_grow(&twice, 2);
+    ck_assert_double_eq_tol(dd_cost_change(&kernel, &gpu, &work, &gpu, &twice), 40e6, 1.5e6);
+    half.precision = DD_PRECISION_BF16;
+    double speedup = 20e6 / dd_cost_change(&kernel, &gpu, &work, &gpu, &half);
+    ck_assert(speedup > 11 && speedup < 16);
+    struct dd_gpu volta = gpu_called("v100");
+    ck_assert_double_eq_tol(dd_cost_kernel(&volta, &half) / dd_cost_kernel(&volta, &work), 1, 0.01);
+}
+END_TEST
+
+DD_SUITE(kernel_cost, matches_device_names, scales_a_partition_and_borrows_for_a_stranger,
+         counts_flops_from_shapes, refuses_shapes_that_do_not_fit, anchors_on_the_measured_kernel)
