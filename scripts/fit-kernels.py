@@ -31,10 +31,11 @@ CONSTANTS = {
     "depth": (64.0, 1.0, 2000.0),
     "edge": (20.0, 1.0, 100.0),
     "gain": (1.5, 1.0, 4.0),
+    "padding": (0.2, 0.01, 1.0),
 }
 MATRIX = ["latency_us", "compute", "memory", "depth", "edge"]
 FITTED = {
-    "gemm": MATRIX,
+    "gemm": [*MATRIX, "padding"],
     "convolution": [*MATRIX, "gain"],
     "attention": ["latency_us", "compute", "depth", "gain"],
     "elementwise": ["latency_us", "memory"],
@@ -97,6 +98,8 @@ def overlap(c: Constants, gpu: Machine, compute: Array, elements: Array) -> Arra
 def gemm(c: Constants, gpu: Machine, shape: Array) -> Array:
     batch, m, n, k = shape
     compute = matrix_compute(c, gpu, shape)
+    padded = matrix_compute(c, gpu, (batch, round_up(m, 128), round_up(n, 128), k))
+    compute = compute + np.where(batch > 1, c["padding"] * (padded - compute), 0)
     if gpu.precision != "fp8":
         return overlap(c, gpu, compute, batch * (m * k + k * n + m * n))
     quantising = c["latency_us"] + 5 * batch * m * k / (gpu.bandwidth * c["memory"])

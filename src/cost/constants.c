@@ -50,6 +50,7 @@ static struct dd_constants constants_of(const cJSON *fit, bool fitted)
         .depth = dd_member_number(fit, "depth", 64),
         .edge = dd_member_number(fit, "edge", 20),
         .gain = dd_member_number(fit, "gain", 1),
+        .padding = dd_member_number(fit, "padding", 0),
         .fitted = fitted,
     };
 }

@@ -24,6 +24,7 @@ struct dd_constants {
     double edge;            /* the tile edge at which loading operands costs as much as using them */
     /* Winograd's saving, attention's backward cost per FLOP, or L2's bandwidth over memory's */
     double gain;
+    double padding; /* the share that batched GEMMs pay of rounding their tiles up to 128 */
     bool fitted; /* to timings of this architecture */
 };
 

@@ -83,7 +83,12 @@ static double gemm_ns(const struct dd_gpu *gpu, const struct dd_constants *c,
                       const struct dd_work *work)
 {
     const struct dd_gemm *g = &work->gemm;
-    double compute = tiled_flops(gpu, c, *g) / (flops_per_ns(gpu, work->precision) * c->compute);
+    double flops = tiled_flops(gpu, c, *g);
+    if (g->batch > 1) {
+        struct dd_gemm padded = {g->batch, round_up(g->m, 128), round_up(g->n, 128), .k = g->k};
+        flops += c->padding * (tiled_flops(gpu, c, padded) - flops);
+    }
+    double compute = flops / (flops_per_ns(gpu, work->precision) * c->compute);
     double time = overlap(compute, memory_ns(gpu, c, dd_work_bytes(work)));
     if (work->precision != DD_PRECISION_FP8)
         return time;
