@@ -3,3 +3,4 @@ nobase_dist_pkgdata_DATA += data/advisor.json
 nobase_dist_pkgdata_DATA += data/gpus.json
 nobase_dist_pkgdata_DATA += data/kernel-families.json
 nobase_dist_pkgdata_DATA += data/kernel-fits.json
+nobase_dist_pkgdata_DATA += data/kernel-classes.json
