@@ -35,6 +35,7 @@ include optimizations/Makefile.inc
 include data/Makefile.inc
 include traces/Makefile.inc
 include tests/Makefile.inc
+include tests/fuzz/Makefile.inc
 include bench/Makefile.inc
 include man/Makefile.inc
 include docs/Makefile.inc

@@ -3,6 +3,8 @@
 #include "base/array.h"
 #include "import/caps.h"
 
+#include <endian.h>
+
 bool dd_json_encoded_string(struct dd_json *json, const char *at, struct dd_json_value *value)
 {
     while (at < json->end && *at != '"') {
@@ -79,6 +81,8 @@ bool dd_json_other_value(struct dd_json *json, struct dd_json_value *value)
            dd_json_is(*value, "null");
 }
 
+static const uint64_t highest = ((uint64_t)1 << 62) - 1;
+
 /* A number as digits times a power of ten. */
 struct decimal {
     uint64_t digits;
@@ -111,11 +115,45 @@ static const char *read_exponent(const char *at, const char *end, struct decimal
     return at;
 }
 
+/* Eight digits at once, in the lanes of one word. False if any byte is not a digit. */
+static inline bool add_eight_digits(const char *at, uint64_t *digits)
+{
+    uint64_t word;
+    memcpy(&word, at, sizeof word);
+    word = le64toh(word) ^ 0x3030303030303030U;
+    if ((word | (word + 0x0606060606060606U)) & 0xf0f0f0f0f0f0f0f0U)
+        return false;
+    word = (word * 10 + (word >> 8)) & 0x00ff00ff00ff00ffU;
+    word = (word * 100 + (word >> 16)) & 0x0000ffff0000ffffU;
+    *digits = *digits * 100000000 + ((word * 10000 + (word >> 32)) & 0xffffffffU);
+    return true;
+}
+
+/* Nearly every number: up to 16 digits, and no more decimals than a `shift` of up to 3. */
+static inline bool read_usual(struct dd_json_value value, int shift, int64_t *number)
+{
+    const char *at = value.text, *end = at + value.length, *stop = at + DD_MIN(value.length, 16);
+    uint64_t digits = 0;
+    while (stop - at >= 8 && add_eight_digits(at, &digits))
+        at += 8;
+    for (; at < stop && dd_json_is_digit(*at); at++)
+        digits = digits * 10 + (uint64_t)(*at - '0');
+    if (at == value.text || shift > 3 || (at < end && *at++ != '.'))
+        return false;
+    for (; shift > 0; shift--)
+        digits = digits * 10 + (at < end && dd_json_is_digit(*at) ? (uint64_t)(*at++ - '0') : 0);
+    if (at != end || digits > highest)
+        return false;
+    *number = (int64_t)digits;
+    return true;
+}
+
 bool dd_json_scaled(struct dd_json_value value, int shift, int64_t *number)
 {
-    const uint64_t highest = ((uint64_t)1 << 62) - 1;
     if (!value.length)
         return false;
+    if (read_usual(value, shift, number))
+        return true;
     const char *at = value.text, *end = at + value.length;
     bool negative = *at == '-';
     at += negative;

@@ -17,7 +17,7 @@
 
 /* This many zero bytes must follow the window. */
 enum {
-    DD_JSON_PADDING = 32
+    DD_JSON_PADDING = 48
 };
 
 struct dd_json {
@@ -115,6 +115,26 @@ static inline const char *dd_json_skip_plain(const char *at)
 #endif
 }
 
+/* The first byte that is neither a digit nor a point. */
+static inline const char *dd_json_skip_decimal(const char *at)
+{
+#ifdef __SSE2__
+    for (;; at += 16) {
+        __m128i bytes = _mm_loadu_si128((const __m128i *)(const void *)at);
+        __m128i digits = _mm_and_si128(_mm_cmpgt_epi8(bytes, _mm_set1_epi8('0' - 1)),
+                                       _mm_cmplt_epi8(bytes, _mm_set1_epi8('9' + 1)));
+        __m128i points = _mm_cmpeq_epi8(bytes, _mm_set1_epi8('.'));
+        unsigned found = (unsigned)_mm_movemask_epi8(_mm_or_si128(digits, points)) ^ 0xffff;
+        if (found)
+            return at + __builtin_ctz(found);
+    }
+#else
+    while (dd_json_is_digit(*at) || *at == '.')
+        at++;
+    return at;
+#endif
+}
+
 /* `json->at` is on the opening quote. */
 static inline bool dd_json_string(struct dd_json *json, struct dd_json_value *value)
 {
@@ -131,11 +151,10 @@ static inline bool dd_json_value(struct dd_json *json, struct dd_json_value *val
 {
     if (json->lenient)
         return dd_json_lenient_value(json, value);
-    const char *text = json->at, *at = text;
+    const char *text = json->at;
     if (*text == '"')
         return dd_json_string(json, value);
-    while (dd_json_is_digit(*at) || *at == '.')
-        at++;
+    const char *at = dd_json_skip_decimal(text);
     if (at == text || (*at | 0x20) == 'e')
         return dd_json_other_value(json, value);
     *value = (struct dd_json_value){text, (uint32_t)(at - text), DD_JSON_BARE};

@@ -111,31 +111,78 @@ static inline int look_up(const struct dd_words *words, struct dd_json_value val
 
 void dd_event_vocabulary_fill(struct dd_event_vocabulary *vocabulary)
 {
-    fill_words(&vocabulary->keys, keys, DD_COUNT_OF(keys));
-    fill_words(&vocabulary->argument_keys, argument_keys, DD_COUNT_OF(argument_keys));
+    fill_words(&vocabulary->keys.words, keys, DD_COUNT_OF(keys));
+    fill_words(&vocabulary->argument_keys.words, argument_keys, DD_COUNT_OF(argument_keys));
     fill_words(&vocabulary->categories, categories, DD_COUNT_OF(categories));
 }
 
-bool dd_event_scan(const struct dd_event_vocabulary *vocabulary, struct dd_json *json,
+static inline bool matches(const struct dd_sequel *sequel, const char *at)
+{
+#ifdef __SSE2__
+    const __m128i *ours = (const void *)sequel->text, *theirs = (const void *)at;
+    __m128i low = _mm_cmpeq_epi8(_mm_loadu_si128(ours), _mm_loadu_si128(theirs));
+    __m128i high = _mm_cmpeq_epi8(_mm_loadu_si128(ours + 1), _mm_loadu_si128(theirs + 1));
+    uint64_t same = (uint64_t)_mm_movemask_epi8(high) << 16 | (uint64_t)_mm_movemask_epi8(low);
+    return __builtin_ctzll(~same) >= sequel->length;
+#else
+    return !memcmp(sequel->text, at, sequel->length);
+#endif
+}
+
+static enum dd_json_next learn_key(struct dd_keys *known, struct dd_json *json, uint8_t *last,
+                                   int *field)
+{
+    const char *start = json->at;
+    struct dd_json_value key;
+    enum dd_json_next next = dd_json_key(json, !*last, &key);
+    if (next != DD_JSON_MEMBER)
+        return next;
+    *field = look_up(&known->words, key);
+    uint8_t slot = slot_of(head_of(key.text, key.length), key.length);
+    struct dd_sequel learnt = {.field = (uint8_t)*field, .key = DD_MAX(slot, 1)};
+    if (!json->lenient && json->at - start <= (ptrdiff_t)sizeof learnt.text) {
+        learnt.length = (uint8_t)(json->at - start);
+        memcpy(learnt.text, start, learnt.length);
+        known->sequels[*last][known->replaced[*last]++ % DD_COUNT_OF(*known->sequels)] = learnt;
+    }
+    *last = learnt.key;
+    return DD_JSON_MEMBER;
+}
+
+/* As dd_json_key, but gives the key's meaning. `*last` stands for the key before. */
+static inline enum dd_json_next next_field(struct dd_keys *known, struct dd_json *json,
+                                           uint8_t *last, int *field)
+{
+    const struct dd_sequel *sequels = known->sequels[*last];
+    for (size_t i = 0; i < DD_COUNT_OF(*known->sequels) && sequels[i].length; i++) {
+        if (matches(&sequels[i], json->at)) {
+            json->at = dd_json_skip_space(json->at + sequels[i].length);
+            *last = sequels[i].key;
+            *field = sequels[i].field;
+            return DD_JSON_MEMBER;
+        }
+    }
+    return learn_key(known, json, last, field);
+}
+
+bool dd_event_scan(struct dd_event_vocabulary *vocabulary, struct dd_json *json,
                    struct dd_event *event)
 {
-    const struct dd_words *words = &vocabulary->keys;
+    struct dd_keys *known = &vocabulary->keys;
     event->present = 0;
     json->at++;
-    for (bool first = true;;) {
-        struct dd_json_value key;
-        enum dd_json_next next = dd_json_key(json, first, &key);
-        first = false;
+    for (uint8_t last = 0, last_outside = 0;;) {
+        int field = DD_FIELD_UNUSED;
+        enum dd_json_next next = next_field(known, json, &last, &field);
         if (next != DD_JSON_MEMBER) {
-            if (next == DD_JSON_FAILED || words == &vocabulary->keys)
+            if (next == DD_JSON_FAILED || known == &vocabulary->keys)
                 return next == DD_JSON_CLOSED;
-            words = &vocabulary->keys;
-            continue;
-        }
-        int field = look_up(words, key);
-        if (field == DD_FIELD_ARGUMENTS && *json->at == '{') {
-            words = &vocabulary->argument_keys;
-            first = true;
+            known = &vocabulary->keys;
+            last = last_outside;
+        } else if (field == DD_FIELD_ARGUMENTS && *json->at == '{') {
+            known = &vocabulary->argument_keys;
+            last_outside = last;
+            last = 0;
             json->at++;
         } else if (dd_json_value(json, &event->fields[field])) {
             event->present |= (uint64_t)1 << field;

@@ -73,15 +73,28 @@ struct dd_words {
     } slots[256];
 };
 
+/* The keys of one kind of object. A profiler writes them in a few fixed orders, so the text from
+ * the end of a value to the start of the next is nearly always what followed the same key
+ * before. Comparing with that is twice as fast as scanning it. */
+struct dd_keys {
+    struct dd_words words;
+    struct dd_sequel {
+        char text[32];
+        uint8_t length, field, key; /* `key` indexes `sequels`; 0 is the opening brace */
+    } sequels[256][4];
+    uint8_t replaced[256];
+};
+
 struct dd_event_vocabulary {
-    struct dd_words keys, argument_keys, categories;
+    struct dd_keys keys, argument_keys;
+    struct dd_words categories;
 };
 
 /* `vocabulary` must be zeroed. */
 void dd_event_vocabulary_fill(struct dd_event_vocabulary *vocabulary);
 
 /* Scans the object that `json->at` is on. */
-bool dd_event_scan(const struct dd_event_vocabulary *vocabulary, struct dd_json *json,
+bool dd_event_scan(struct dd_event_vocabulary *vocabulary, struct dd_json *json,
                    struct dd_event *event);
 
 enum dd_category dd_event_category(const struct dd_event_vocabulary *vocabulary,

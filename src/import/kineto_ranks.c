@@ -194,8 +194,22 @@ static void elect_all(const int64_t *votes, int32_t gpu_count, int32_t rank_coun
     }
 }
 
+/* Whether a rank that won no GPU still launched much of one's work. */
+static bool is_contested(const int64_t *votes, int32_t gpu_count, int32_t rank_count,
+                         const int32_t *rank_of_gpu)
+{
+    bool has_gpu[DD_LIMIT_RANKS] = {0};
+    for (int32_t gpu = 0; gpu < gpu_count; gpu++)
+        has_gpu[rank_of_gpu[gpu]] = true;
+    for (int32_t gpu = 0; gpu < gpu_count; gpu++, votes += rank_count)
+        for (int32_t rank = 0; rank < rank_count; rank++)
+            if (!has_gpu[rank] && votes[rank] * 4 > votes[rank_of_gpu[gpu]])
+                return true;
+    return false;
+}
+
 /* Gives each GPU's streams to the process that launched their work. */
-static bool give_streams_to_processes(const struct dd_trace *trace, struct census *census)
+static bool give_streams_to_processes(struct dd_kineto_reader *reader, struct census *census)
 {
     struct member *members = census->members.at;
     int32_t *gpu_of = census->lane_of, gpu_count = 0;
@@ -209,16 +223,20 @@ static bool give_streams_to_processes(const struct dd_trace *trace, struct censu
         gpu_of[members[i].index] = gpu_count - 1;
     }
     int64_t *votes = dd_allocate((int64_t)gpu_count * census->owners.count, sizeof *votes);
-    bool counted = votes && count_votes(trace, census, gpu_of, votes);
-    if (counted) {
+    if (dd_kineto_need(reader, votes && count_votes(reader->part.trace, census, gpu_of, votes))) {
         int32_t rank_of_gpu[DD_LIMIT_RANKS];
         elect_all(votes, gpu_count, census->owners.count, rank_of_gpu);
         for (int32_t i = 0; i < census->members.count; i++)
             if (members[i].track.stream)
                 members[i].owner = census->owners.at[rank_of_gpu[gpu_of[members[i].index]]];
+        if (is_contested(votes, gpu_count, census->owners.count, rank_of_gpu))
+            (void)dd_fail(reader->err, DD_CANNOT_ANSWER,
+                          "%s holds several processes whose GPU work shares one pid, so it cannot "
+                          "be told apart: pass the folder of the files that were merged",
+                          reader->path);
     }
     free(votes);
-    return counted;
+    return reader->err->status == DD_OK;
 }
 
 /* Lanes are sorted, so that the order of events cannot show in an answer. */
@@ -277,8 +295,8 @@ static bool assign(struct dd_kineto_reader *reader, struct census *census)
                               DD_LIMIT_RANKS);
     if (tagged)
         spread_tags(census);
-    else if (count > 1 && !give_streams_to_processes(trace, census))
-        return dd_kineto_need(reader, false);
+    else if (count > 1 && !give_streams_to_processes(reader, census))
+        return false;
     if (!dd_kineto_need(reader, add_lanes(trace, census) && dd_array_reserve(trace->ranks, count)))
         return false;
     move_rows(trace, census);
