@@ -1,2 +1,9 @@
 EXTRA_DIST += docs/nsight.md
 EXTRA_DIST += docs/testing.md
+EXTRA_DIST += docs/reading-a-result.md
+
+# A page for each rule file. They are kept in the repository, so that they can be read there.
+EXTRA_DIST += docs/optimizations scripts/write-rule-pages
+rule-pages: all
+	$(srcdir)/scripts/write-rule-pages ./daydream-whatif $(srcdir)/docs/optimizations
+.PHONY: rule-pages

@@ -1,0 +1,2 @@
+dist_man_MANS += man/daydream-explain.1
+dist_man_MANS += man/daydream-whatif.1

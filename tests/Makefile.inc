@@ -35,3 +35,5 @@ tests_unit_tests_SOURCES += tests/unit/nvtx_label_test.c
 tests_unit_tests_SOURCES += tests/unit/kernel_cost_test.c
 check_PROGRAMS += tests/time-kernels
 tests_time_kernels_SOURCES = tests/time_kernels.c
+tests_unit_tests_SOURCES += tests/unit/report_test.c
+EXTRA_DIST += tests/cli/test_commands.py tests/cli/test_explain.py tests/cli/test_whatif.py

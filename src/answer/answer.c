@@ -46,6 +46,8 @@ enum dd_status dd_answer_explain(struct dd_answer *answer, const enum dd_groupin
         DD_TRY(add_breakdown(answer, DD_BY_CLASS, err));
     if (!by && study->trace->layers.count)
         DD_TRY(add_breakdown(answer, DD_BY_LAYER, err));
+    DD_TRY(
+        dd_efficiency_make(&answer->efficiency, study->loop, study->baseline.outcome.step_ns, err));
     DD_TRY(dd_communication_make(&answer->communication, study->loop, &study->baseline, err));
     return compare(answer, by, err);
 }
@@ -78,6 +80,7 @@ void dd_answer_clear(struct dd_answer *answer)
     free(answer->comparisons.at);
     free(answer->breakdowns.at);
     free(answer->warnings.list.at);
+    dd_efficiency_clear(&answer->efficiency);
     dd_communication_clear(&answer->communication);
     dd_advice_clear(&answer->advice);
     dd_forecast_clear(&answer->forecast);

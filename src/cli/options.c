@@ -100,7 +100,7 @@ enum dd_status dd_options_parse(struct dd_options *options, enum dd_command_bit 
     *options = (struct dd_options){0};
     enum dd_status status = DD_OK;
     bool ended = false;
-    for (char **cursor = argv + 1; cursor < argv + argc; cursor++) {
+    for (char **cursor = argv + (argc > 0); *cursor; cursor++) {
         struct dd_error later;
         const char *word = *cursor;
         if (ended || word[0] != '-' || !word[1]) {

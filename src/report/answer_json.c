@@ -222,6 +222,25 @@ static void add_against(struct dd_json object, const struct dd_answer *answer)
         add_comparison(object, &answer->comparisons.at[i], predicted);
 }
 
+static void add_efficiency(struct dd_json object, const struct dd_efficiency *efficiency)
+{
+    dd_json_known(object, "gpu", efficiency->gpu);
+    dd_json_number(object, "flops", efficiency->flops);
+    dd_json_number(object, "mfu", efficiency->mfu);
+    dd_json_number(object, "mfu_coverage", efficiency->coverage);
+    struct dd_json operators = dd_json_array(object, "operators");
+    for (int32_t i = 0; i < efficiency->operators.count; i++) {
+        const struct dd_achievement *row = &efficiency->operators.at[i];
+        struct dd_json item = dd_json_object(operators, NULL);
+        dd_json_string(item, "name", row->name);
+        dd_json_microseconds(item, "gpu_us", row->gpu_ns);
+        dd_json_number(item, "flops_per_s", row->flops_per_s);
+        dd_json_number(item, "bytes_per_s", row->bytes_per_s);
+        dd_json_number(item, "compute_share", row->compute_share);
+        dd_json_number(item, "bandwidth_share", row->bandwidth_share);
+    }
+}
+
 static void add_traffic(struct dd_json object, int kind, const struct dd_traffic *traffic)
 {
     dd_json_string(object, "kind", dd_collective_words[kind]);
@@ -262,6 +281,19 @@ static void add_communication(struct dd_json object, const struct dd_communicati
     dd_json_microseconds(straggler, "excess_us", explained ? communication->excess_ns : NAN);
 }
 
+static void add_explanation(struct dd_json object, const struct dd_answer *answer)
+{
+    add_breakdown(object, &answer->breakdowns.at[0]);
+    if (answer->efficiency.operators.count)
+        add_efficiency(dd_json_object(object, "efficiency"), &answer->efficiency);
+    else
+        dd_json_string(object, "efficiency", NULL);
+    if (answer->communication.present)
+        add_communication(dd_json_object(object, "communication"), &answer->communication);
+    else
+        dd_json_string(object, "communication", NULL);
+}
+
 static void add_assumptions(struct dd_json array, const struct dd_graph *graph)
 {
     for (int32_t i = 0; i < graph->assumptions.count; i++) {
@@ -286,9 +318,7 @@ void dd_json_answer(struct dd_json object, const struct dd_answer *answer)
     if (answer->advised)
         add_advice(object, answer->study.path, &answer->advice);
     if (answer->breakdowns.count)
-        add_breakdown(object, &answer->breakdowns.at[0]);
-    if (answer->communication.present)
-        add_communication(dd_json_object(object, "communication"), &answer->communication);
+        add_explanation(object, answer);
     if (answer->against.trace)
         add_against(dd_json_object(object, "against"), answer);
     add_assumptions(dd_json_array(object, "assumptions"), dd_answer_graph(answer));

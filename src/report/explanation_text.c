@@ -1,7 +1,7 @@
 /* Where a step's time goes. */
 #include "report/answer_text.h"
 
-#include <string.h>
+#include <math.h>
 
 enum {
     OVERVIEW_ROWS = 6,
@@ -70,6 +70,39 @@ static void write_steps(struct dd_page *page, const struct dd_breakdown *breakdo
     dd_text_more_rows(page, count - limit);
 }
 
+static void write_mfu(struct dd_page *page, const struct dd_efficiency *efficiency)
+{
+    if (!*efficiency->gpu)
+        dd_page_say(page, 2,
+                    "This GPU's peaks are unknown; a gpus.json on DAYDREAM_PATH can give them.");
+    else if (!isnan(efficiency->mfu))
+        dd_page_say(
+            page, 2,
+            "MFU is %s of the %s's peak at each kernel's precision. It counts %s of the time "
+            "in GEMMs, convolutions and attention.",
+            DD_SHARE(efficiency->mfu), efficiency->gpu, DD_SHARE(efficiency->coverage));
+}
+
+static void write_efficiency(struct dd_page *page, const struct dd_efficiency *efficiency,
+                             int32_t limit)
+{
+    struct dd_table table = {.page = page, .layout = "lrrrrr"};
+    dd_page_heading(page, "Against the GPU's peak, where shapes tell the work");
+    write_mfu(page, efficiency);
+    dd_table_titles(&table, "|GPU|TFLOP/s|of peak|bandwidth|of peak");
+    for (int32_t i = 0; i < DD_MIN(efficiency->operators.count, limit); i++) {
+        const struct dd_achievement *row = &efficiency->operators.at[i];
+        dd_table_cell(&table, "%s", row->name);
+        dd_table_cell(&table, "%s", DD_TIME(row->gpu_ns));
+        dd_table_cell(&table, "%s", DD_COUNT(row->flops_per_s / 1e12));
+        dd_table_cell(&table, "%s", DD_SHARE(row->compute_share));
+        dd_table_cell(&table, "%s", DD_RATE(row->bytes_per_s));
+        dd_table_cell(&table, "%s", DD_SHARE(row->bandwidth_share));
+    }
+    dd_table_finish(&table);
+    dd_text_more_rows(page, efficiency->operators.count - limit);
+}
+
 void dd_text_explanation(struct dd_page *page, const struct dd_answer *answer, int32_t top)
 {
     const struct dd_outcome *outcome = &answer->study.baseline.outcome;
@@ -87,6 +120,10 @@ void dd_text_explanation(struct dd_page *page, const struct dd_answer *answer, i
         else
             write_breakdown(page, breakdown, outcome->step_ns, limit);
     }
-    if (answer->communication.present)
+    bool overview = answer->breakdowns.count > 1;
+    if (answer->efficiency.operators.count &&
+        (overview || answer->breakdowns.at[0].by == DD_BY_OPERATOR))
+        write_efficiency(page, &answer->efficiency, limit);
+    if (overview && answer->communication.present)
         dd_text_communication(page, &answer->communication, outcome->step_ns, top);
 }

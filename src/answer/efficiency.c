@@ -1,0 +1,113 @@
+#include "answer/efficiency.h"
+
+#include "answer/study.h"
+#include "graph/work.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Over the whole loop. */
+struct sums {
+    double ns, flops, bytes;
+    double matrix_ns; /* in kernels that have FLOPs */
+    double ideal_ns;  /* what the FLOPs would take at the peak */
+};
+
+static double ratio(double part, double whole)
+{
+    return part > 0 && whole > 0 ? part / whole : NAN;
+}
+
+static bool multiplies_matrices(const struct dd_task *task)
+{
+    return task->class_ == DD_CLASS_GEMM || task->class_ == DD_CLASS_CONVOLUTION ||
+           task->class_ == DD_CLASS_ATTENTION;
+}
+
+static double ideal_ns(const struct dd_graph *loop, const struct dd_gpu *gpu,
+                       const struct dd_task *task)
+{
+    if (task->flops <= 0 || !gpu->known)
+        return 0;
+    struct dd_work work;
+    struct dd_measured kernel;
+    dd_task_work(loop, gpu, task, &work, &kernel);
+    return 1e9 * task->flops / dd_gpu_peak(gpu, work.precision);
+}
+
+/* `by_name` is indexed by the operator's name. Returns the time in matrix kernels whose FLOPs are
+ * not counted. */
+static double add_tasks(const struct dd_graph *loop, const struct dd_gpu *gpu, struct sums *by_name)
+{
+    double uncounted_ns = 0;
+    for (int32_t id = loop->first_task; id != DD_NONE; id = loop->tasks.at[id].next) {
+        const struct dd_task *task = &loop->tasks.at[id];
+        if (task->kind != DD_TASK_KERNEL || task->removed)
+            continue;
+        double ns = (double)task->duration_ns;
+        int32_t scope = dd_task_scope(loop, task, DD_SCOPE_OPERATOR);
+        if (scope == DD_NONE || !dd_task_has_shapes(loop, task)) {
+            uncounted_ns += multiplies_matrices(task) ? ns : 0;
+            continue;
+        }
+        struct sums *sums = &by_name[loop->trace->scopes.at[scope].name];
+        sums->ns += ns;
+        sums->flops += task->flops;
+        sums->bytes += task->bytes;
+        sums->matrix_ns += task->flops > 0 ? ns : 0;
+        sums->ideal_ns += ideal_ns(loop, gpu, task);
+    }
+    return uncounted_ns;
+}
+
+static int compare_achievements(const void *left, const void *right)
+{
+    const struct dd_achievement *a = left, *b = right;
+    return a->gpu_ns == b->gpu_ns ? strcmp(a->name, b->name) : a->gpu_ns < b->gpu_ns ? 1 : -1;
+}
+
+enum dd_status dd_efficiency_make(struct dd_efficiency *efficiency, const struct dd_graph *loop,
+                                  double step_ns, struct dd_error *err)
+{
+    *efficiency = (struct dd_efficiency){0};
+    int32_t name_count = dd_names_count(&loop->trace->names);
+    struct sums *by_name = dd_allocate(name_count, sizeof *by_name), total = {0};
+    if (!by_name)
+        return dd_fail_memory(err);
+    struct dd_gpu gpu;
+    dd_graph_gpu(loop, &gpu);
+    double uncounted_ns = add_tasks(loop, &gpu, by_name), share = dd_loop_share(loop);
+    bool done = true;
+    for (dd_name name = 0; done && name < name_count; name++) {
+        const struct sums *sums = &by_name[name];
+        if (sums->ns == 0)
+            continue;
+        struct dd_achievement row = {.name = dd_trace_text(loop->trace, name),
+                                     .gpu_ns = sums->ns * share,
+                                     .flops_per_s = 1e9 * ratio(sums->flops, sums->ns),
+                                     .bytes_per_s = 1e9 * ratio(sums->bytes, sums->ns),
+                                     .compute_share = ratio(sums->ideal_ns, sums->ns)};
+        row.bandwidth_share = gpu.known ? ratio(row.bytes_per_s, gpu.bytes_per_s) : NAN;
+        done = dd_array_push(efficiency->operators, row);
+        total.flops += sums->flops;
+        total.matrix_ns += sums->matrix_ns;
+        total.ideal_ns += sums->ideal_ns;
+    }
+    free(by_name);
+    if (efficiency->operators.count > 1)
+        qsort(efficiency->operators.at, (size_t)efficiency->operators.count,
+              sizeof *efficiency->operators.at, compare_achievements);
+    snprintf(efficiency->gpu, sizeof efficiency->gpu, "%s", gpu.known ? gpu.name : "");
+    efficiency->flops = total.flops > 0 ? total.flops * share : NAN;
+    efficiency->mfu = ratio(total.ideal_ns * share, step_ns);
+    efficiency->coverage = ratio(total.matrix_ns, total.matrix_ns + uncounted_ns);
+    return done ? DD_OK : dd_fail_memory(err);
+}
+
+void dd_efficiency_clear(struct dd_efficiency *efficiency)
+{
+    free(efficiency->operators.at);
+    *efficiency = (struct dd_efficiency){0};
+}
