@@ -3,6 +3,8 @@
 FUZZ_TARGETS =
 FUZZ_TARGETS += kineto
 FUZZ_TARGETS += gzip
+FUZZ_TARGETS += database
+FUZZ_TARGETS += nvtx_label
 
 FUZZ_SECONDS = 1800
 FUZZ_CC = clang
