@@ -7,3 +7,4 @@ EXTRA_DIST += docs/optimizations scripts/write-rule-pages
 rule-pages: all
 	$(srcdir)/scripts/write-rule-pages ./daydream-whatif $(srcdir)/docs/optimizations
 .PHONY: rule-pages
+EXTRA_DIST += docs/costs.md

@@ -40,9 +40,10 @@ static void set_scale(struct dd_work *work, double outputs, double scale)
         work->gemm = (struct dd_gemm){
             .batch = 1, .m = outputs ? outputs / n : 8 * n, .n = n, .k = outputs ? scale : n};
     } else if (work->model == DD_MODEL_CONVOLUTION) {
-        work->convolution = (struct dd_convolution){
-            scale / 64, 128, 128, 784, 784, .taps = 9, .stride = 1, .groups = 1,
-            .passes = DD_PASS_FORWARD};
+        work->convolution =
+            (struct dd_convolution){scale / 64,  128,         128,
+                                    784,         784,         .taps = 9,
+                                    .stride = 1, .groups = 1, .passes = DD_PASS_FORWARD};
     } else if (work->model == DD_MODEL_ATTENTION) {
         double length = 16 * sqrt(scale);
         work->attention = (struct dd_attention){128, length, length, .depth = 64};
@@ -101,8 +102,8 @@ double dd_cost_change(const struct dd_measured *kernel, const struct dd_gpu *fro
     if (before->from_shapes && !dd_work_streams(before)) {
         /* The further the new kernel is from the old, the less of the miss it shares. */
         double distance = fmin(fabs(log(new_ns / old_ns)) / M_LN2, 1);
-        bool same_kernel = from == to && before->precision == after->precision &&
-                           before->family == after->family;
+        bool same_kernel =
+            from == to && before->precision == after->precision && before->family == after->family;
         double lost = (1 - MISS_CARRIED[before->model]) * distance * (same_kernel ? 0.5 : 1);
         miss = pow(fmin(fmax(miss, 1 / 3.0), 3), -lost) * miss;
     }

@@ -6,8 +6,8 @@
 
 #include <string.h>
 
-const char *const dd_model_words[] = {"gemm",        "convolution",   "attention",
-                                          "elementwise", "normalisation", "softmax", NULL};
+const char *const dd_model_words[] = {"gemm",          "convolution", "attention", "elementwise",
+                                      "normalisation", "softmax",     NULL};
 
 enum scope {
     OWN,
@@ -32,8 +32,7 @@ static void collect(const struct dd_hardware *hardware, const char *const *scope
         if (scope < 0 && !ampere)
             continue;
         int model = dd_word_index(dd_model_words, dd_member_text(fit, "model"));
-        int precision = dd_word_index(dd_precision_words,
-                                 dd_member_text(fit, "precision"));
+        int precision = dd_word_index(dd_precision_words, dd_member_text(fit, "precision"));
         if (ampere && model == DD_MODEL_ATTENTION)
             found->ampere_attention = fit;
         if (model >= 0 && precision >= 0 && scope >= 0)
@@ -73,8 +72,8 @@ static struct dd_constants nearest(const struct candidates *found, enum dd_model
 
 static void override(const cJSON *efficiency, enum dd_precision precision, struct dd_gpu *gpu)
 {
-    const char *word = dd_precision_words[precision == DD_PRECISION_BF16 ? DD_PRECISION_FP16
-                                                                         : precision];
+    const char *word =
+        dd_precision_words[precision == DD_PRECISION_BF16 ? DD_PRECISION_FP16 : precision];
     struct dd_constants *gemm = &gpu->constants[DD_MODEL_GEMM][precision];
     struct dd_constants *attention = &gpu->constants[DD_MODEL_ATTENTION][precision];
     struct dd_constants *elementwise = &gpu->constants[DD_MODEL_ELEMENTWISE][precision];

@@ -159,7 +159,8 @@ static const cJSON *entry_near(const struct dd_hardware *hardware, const struct 
     double least = INFINITY;
     for (int32_t i = 0; i < hardware->gpus.count; i++) {
         const cJSON *entry = hardware->gpus.at[i];
-        const cJSON *own = dd_hardware_architecture(hardware, dd_member_text(entry, "architecture"));
+        const cJSON *own =
+            dd_hardware_architecture(hardware, dd_member_text(entry, "architecture"));
         double distance = 1e4 * fabs(dd_member_number(own, "capability", 0) - capability);
         if (device->processors > 0)
             distance += fabs(dd_member_number(entry, "processors", 0) - device->processors);

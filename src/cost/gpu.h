@@ -21,17 +21,17 @@ struct dd_constants {
     double latency_ns;
     double compute, memory; /* the shares of the sustained peaks that a large kernel reaches */
     double depth;           /* a tile's set-up and write-back, in steps of its inner loop */
-    double edge;            /* the tile edge at which loading operands costs as much as using them */
+    double edge; /* the tile edge at which loading operands costs as much as using them */
     /* Winograd's saving, attention's backward cost per FLOP, or L2's bandwidth over memory's */
     double gain;
     double padding; /* the share that batched GEMMs pay of rounding their tiles up to 128 */
-    bool fitted; /* to timings of this architecture */
+    bool fitted;    /* to timings of this architecture */
 };
 
 /* Rates are dense and in one direction; 0 where the GPU lacks the thing. */
 struct dd_gpu {
     char name[48], title[96], architecture[32];
-    bool known;        /* false when the figures are borrowed from the GPU called `name` */
+    bool known; /* false when the figures are borrowed from the GPU called `name` */
     bool rocm;
     double capability; /* 8.6 */
     double processors, clock_hz;

@@ -75,9 +75,9 @@ static enum dd_status read_shipped(struct dd_hardware *hardware, const char *rel
 
 /* A GPU's fields: those that it must have, other numbers, then the rest. */
 static const char *const gpu_fields[] = {
-    "processors", "clock_mhz", "memory_gb",    "memory_gbs", "l2_mib", "host_gbs",
-    "link_gbs",   "sustained_mhz", "tflops",   "efficiency", "name",   "title",
-    "aliases",    "matches",   "architecture", "source",     NULL};
+    "processors", "clock_mhz",     "memory_gb",    "memory_gbs", "l2_mib", "host_gbs",
+    "link_gbs",   "sustained_mhz", "tflops",       "efficiency", "name",   "title",
+    "aliases",    "matches",       "architecture", "source",     NULL};
 enum {
     REQUIRED_NUMBERS = 6,
     ALL_NUMBERS = 8
@@ -147,7 +147,8 @@ static enum dd_status add_gpus(struct dd_hardware *hardware, const cJSON *list, 
 
 static enum dd_status load_gpus(struct dd_hardware *hardware, struct dd_error *err)
 {
-    DD_TRY(read_shipped(hardware, "data/gpus.json", "architectures", &hardware->architectures, err));
+    DD_TRY(
+        read_shipped(hardware, "data/gpus.json", "architectures", &hardware->architectures, err));
     const cJSON *shipped = hardware->files.at[hardware->files.count - 1];
     hardware->fallback = dd_member_text(shipped, "fallback");
     char folder[PATH_MAX], path[PATH_MAX + 16];

@@ -126,8 +126,9 @@ static double attention_flops_per_ns(const struct dd_gpu *gpu, const struct dd_w
     bool wide = dd_precision_bytes(work->precision) >= 4;
     if (wide && (gpu->rocm || !gpu->flops_per_s[DD_PRECISION_TF32]))
         return flops_per_ns(gpu, DD_PRECISION_FP32);
-    double half = is_outrun(gpu, work) ? portable_flops_per_ns(gpu)
-                                       : flops_per_ns(gpu, wide ? DD_PRECISION_FP16 : work->precision);
+    double half = is_outrun(gpu, work)
+                      ? portable_flops_per_ns(gpu)
+                      : flops_per_ns(gpu, wide ? DD_PRECISION_FP16 : work->precision);
     /* An fp32 product is made of three in TF32, each at half the rate of 16 bits. */
     return wide ? half / 6 : half;
 }

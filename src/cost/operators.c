@@ -70,8 +70,8 @@ static enum dd_precision precision_of(const char *dtype)
     static const struct {
         const char *part;
         enum dd_precision precision;
-    } types[] = {{"Float8", DD_PRECISION_FP8},  {"BFloat16", DD_PRECISION_BF16},
-                 {"Half", DD_PRECISION_FP16},   {"double", DD_PRECISION_FP64},
+    } types[] = {{"Float8", DD_PRECISION_FP8}, {"BFloat16", DD_PRECISION_BF16},
+                 {"Half", DD_PRECISION_FP16},  {"double", DD_PRECISION_FP64},
                  {"float", DD_PRECISION_FP32}, {"int", DD_PRECISION_INTEGER}};
     for (size_t i = 0; i < DD_COUNT_OF(types); i++)
         if (strstr(dtype, types[i].part))
@@ -243,11 +243,11 @@ static bool is_one_of(const char *name, const char *const *parts)
 /* Each tensor is read once, and a result as large as the largest is written. */
 static bool read_streaming(const char *name, const struct arguments *in, struct dd_work *work)
 {
-    static const char *const sparse[] = {"embedding", "index", "_index", "gather", "scatter",
-                                         "nll_loss",  "take",  "_embedding", "_foreach", "_fused_",
-                                         NULL};
-    static const char *const no_result[] = {"copy_", "fill_", "zero_",   "sum",  "mean", "amax",
-                                            "argmax", "norm", "linalg_", "triton_", NULL};
+    static const char *const sparse[] = {"embedding", "index",    "_index", "gather",
+                                         "scatter",   "nll_loss", "take",   "_embedding",
+                                         "_foreach",  "_fused_",  NULL};
+    static const char *const no_result[] = {"copy_",  "fill_", "zero_",   "sum",     "mean", "amax",
+                                            "argmax", "norm",  "linalg_", "triton_", NULL};
     if (is_one_of(name, sparse))
         return false;
     double total = 0, largest = 0;

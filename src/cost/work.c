@@ -49,8 +49,8 @@ static double elements_of(const struct dd_work *work)
     const struct dd_attention *a = &work->attention;
     switch (work->model) {
     case DD_MODEL_GEMM: /* fp8 products come out in 16 bits */
-        return g->batch * (g->k * (g->m + g->n) +
-                           g->m * g->n * (work->precision == DD_PRECISION_FP8 ? 2 : 1));
+        return g->batch *
+               (g->k * (g->m + g->n) + g->m * g->n * (work->precision == DD_PRECISION_FP8 ? 2 : 1));
     case DD_MODEL_CONVOLUTION:
         return pass_count(c) * (weights(c) + c->batch * (c->channels_in * c->positions_in +
                                                          c->channels_out * c->positions_out));
@@ -70,7 +70,7 @@ void dd_work_grow(struct dd_work *work, double factor)
 {
     switch (work->model) {
     case DD_MODEL_GEMM:
-        *(work->gemm.batch > 1 ? &work->gemm.batch
+        *(work->gemm.batch > 1         ? &work->gemm.batch
           : work->gemm.reduces_samples ? &work->gemm.k
                                        : &work->gemm.m) *= factor;
         break;
