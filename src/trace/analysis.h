@@ -125,9 +125,9 @@ bool dd_call_launches_kernel(const struct dd_trace *trace, const struct dd_call 
 int32_t dd_top_operator(const struct dd_trace *trace, int32_t scope);
 
 /* A name without its counters, so that "step 17" and "step 18" are one. */
-struct dd_family {
+struct dd_name_family {
     char text[96];
 };
-struct dd_family dd_family_of(const char *name);
+struct dd_name_family dd_name_family_of(const char *name);
 
 #endif

@@ -157,7 +157,7 @@ static bool census_add(struct census *census, const struct dd_trace *trace,
 {
     dd_name *id = &census->family_of[scope->name];
     if (!*id) {
-        struct dd_family family = dd_family_of(dd_trace_text(trace, scope->name));
+        struct dd_name_family family = dd_name_family_of(dd_trace_text(trace, scope->name));
         *id = dd_names_intern(&census->texts, family.text, strlen(family.text));
     }
     if (*id == DD_NONE)
@@ -267,7 +267,7 @@ bool dd_list_common_ranges(const struct dd_analysis *analysis, char *list, size_
     }
     *list = '\0';
     for (int listed = 0; counted && listed < MOST_LISTED; listed++) {
-        char entry[sizeof(struct dd_family) + 16];
+        char entry[sizeof(struct dd_name_family) + 16];
         dd_name best = census_best(&census, 1);
         if (!best)
             break;

@@ -125,9 +125,9 @@ enum dd_status dd_read_roles(struct dd_analysis *analysis)
     return DD_OK;
 }
 
-struct dd_family dd_family_of(const char *name)
+struct dd_name_family dd_name_family_of(const char *name)
 {
-    struct dd_family family;
+    struct dd_name_family family;
     size_t length = 0;
     for (; *name && length + 1 < sizeof family.text; name++)
         if (!isdigit((unsigned char)*name))
