@@ -5,6 +5,8 @@ FUZZ_TARGETS += kineto
 FUZZ_TARGETS += gzip
 FUZZ_TARGETS += database
 FUZZ_TARGETS += nvtx_label
+FUZZ_TARGETS += nccl_log
+FUZZ_TARGETS += topology
 
 FUZZ_SECONDS = 1800
 FUZZ_CC = clang
@@ -28,3 +30,4 @@ fuzz-clean:
 
 EXTRA_DIST += tests/fuzz/run tests/fuzz/seeds tests/fuzz/fuzz.h $(FUZZ_TARGETS:%=tests/fuzz/%.c)
 EXTRA_DIST += tests/fuzz/kineto.dict
+EXTRA_DIST += tests/fuzz/cluster_file.h

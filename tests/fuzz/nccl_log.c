@@ -1,0 +1,8 @@
+#include "cluster_file.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    fuzz_cluster(
+        &(struct dd_cluster_changes){.calibration = {"nccl.log", (const char *)data, size}});
+    return 0;
+}
