@@ -22,3 +22,6 @@ libdaydream_a_SOURCES += src/trace/sort.h
 libdaydream_a_SOURCES += src/trace/steps.c
 libdaydream_a_SOURCES += src/trace/steps.h
 libdaydream_a_SOURCES += src/trace/threads.c
+libdaydream_a_SOURCES += src/trace/blocks.c
+libdaydream_a_SOURCES += src/trace/sequence.c
+libdaydream_a_SOURCES += src/trace/sequence.h

@@ -61,7 +61,8 @@ static enum dd_status run_passes(struct dd_analysis *analysis,
     DD_TRY(dd_find_phases(analysis));
     DD_TRY(dd_find_steps(analysis, options->marker));
     DD_TRY(dd_choose_steps(analysis, options));
-    return dd_find_layers(analysis);
+    DD_TRY(dd_find_layers(analysis));
+    return dd_find_blocks(analysis);
 }
 
 enum dd_status dd_trace_analyse(struct dd_trace *trace, const char *path,

@@ -86,6 +86,12 @@ static inline bool dd_class_is_model(enum dd_class class_)
            (class_ >= DD_CLASS_POOLING && class_ <= DD_CLASS_LOSS);
 }
 
+/* Whether kernels of a class multiply matrices, which set-up and logging code seldom does. */
+static inline bool dd_class_is_heavy(enum dd_class class_)
+{
+    return class_ >= DD_CLASS_GEMM && class_ <= DD_CLASS_ATTENTION;
+}
+
 /* The passes, in order. Each may rely on those before it. */
 
 /* arrange.c: orders ranks and lanes, drops ranks that do nothing and events with impossible times,
@@ -114,6 +120,8 @@ enum dd_status dd_find_steps(struct dd_analysis *analysis, const char *marker);
 enum dd_status dd_choose_steps(struct dd_analysis *analysis, const struct dd_step_options *options);
 /* layers.c: twins and layers. */
 enum dd_status dd_find_layers(struct dd_analysis *analysis);
+/* blocks.c: layers for the kernels that no scope gives one. */
+enum dd_status dd_find_blocks(struct dd_analysis *analysis);
 
 /* The step of `rank` that holds a host time: -1 before the first, step_count after the last. */
 int32_t dd_step_at(const struct dd_trace *trace, int32_t rank, int64_t time_ns);

@@ -251,10 +251,6 @@ static void warn_of_gaps(struct dd_trace *trace, const struct profile *steps)
                      "%d of the steps used lack GPU records or launches, so their GPU time is too "
                      "low; choose others with --steps, or record again",
                      incomplete);
-    if (trace->cut_off && !dd_notes_have(&trace->warnings, "cut_off"))
-        dd_notes_add(&trace->warnings, "cut_off",
-                     "the file ends early; %d steps were found in what is there",
-                     trace->step_count);
 }
 
 enum dd_status dd_choose_steps(struct dd_analysis *analysis, const struct dd_step_options *options)

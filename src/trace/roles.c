@@ -11,7 +11,9 @@ static const struct {
     enum dd_role role;
     const char *patterns[20];
 } named_ranges[] = {
-    {DD_ROLE_NONE, {"^ nccl", "^ gloo ", "^ nv fuser ", " compiled fx graph ", "^ class "}},
+    {DD_ROLE_NONE,
+     {"^ nccl", "^ fsdp ", " pre forward ", " post forward ", "^ gloo ", "^ nv fuser ",
+      " compiled fx graph ", "^ class "}},
     {DD_ROLE_LOADER, {" data loader ", " dataloader ", "^ dali "}},
     {DD_ROLE_HOUSEKEEPING, {" zero grad", " scheduler ", " clip"}},
 

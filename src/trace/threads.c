@@ -5,6 +5,7 @@
 
 struct evidence {
     int64_t first_launch_ns;
+    int64_t covered_ns; /* the end of the latest outermost operator */
     int32_t launches, scopes;
     int32_t profiler_steps, loop_ranges;     /* the second: those that name a step or a phase */
     int32_t backward_nodes, other_operators; /* outermost ones */
@@ -21,8 +22,10 @@ static void gather(const struct dd_analysis *analysis, struct evidence *lanes)
         enum dd_role role = dd_scope_role(analysis, scope);
         lane->scopes++;
         lane->profiler_steps += role == DD_ROLE_PROFILER_STEP;
-        if (scope->parent != DD_NONE && trace->scopes.at[scope->parent].kind == DD_SCOPE_OPERATOR)
+        if (scope->start_ns < lane->covered_ns)
             continue;
+        if (scope->kind == DD_SCOPE_OPERATOR || scope->backward)
+            lane->covered_ns = scope->end_ns;
         lane->loop_ranges += dd_role_is_step(role) || role == DD_ROLE_FORWARD ||
                              role == DD_ROLE_OPTIMIZER_STEP || role == DD_ROLE_OPTIMIZER;
         lane->backward_nodes += scope->backward;
