@@ -34,5 +34,7 @@ AC_CHECK_LIB([supc++], [__gcclibcxx_demangle_callback])
 PKG_CHECK_MODULES([CHECK], [check], [have_check=yes], [have_check=no])
 AM_CONDITIONAL([HAVE_CHECK], [test "$have_check" = yes])
 
+DD_FIND_CUPTI
+
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT

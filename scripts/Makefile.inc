@@ -21,3 +21,5 @@ accuracy-check: all tests/time-kernels$(EXEEXT)
 accuracy-update: all tests/time-kernels$(EXEEXT)
 	@$(SCOREBOARD) --update
 .PHONY: accuracy accuracy-check accuracy-update
+EXTRA_DIST += scripts/install-pytorch
+EXTRA_DIST += scripts/campaign/train.py

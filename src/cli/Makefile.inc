@@ -6,3 +6,6 @@ daydream_explain_SOURCES = src/cli/explain.c $(command_sources)
 
 EXTRA_PROGRAMS += daydream-whatif
 daydream_whatif_SOURCES = src/cli/whatif.c $(command_sources)
+
+EXTRA_PROGRAMS += daydream-profile
+daydream_profile_SOURCES = src/cli/profile.c $(command_sources)

@@ -99,19 +99,23 @@ static void print_help(const struct dd_command *command)
         printf("%s %s %s\n", usage == command->usages ? "Usage:" : "      ", command->name, *usage);
     dd_page_gap(&page);
     dd_page_say(&page, 0, "%s", command->summary);
-    dd_page_gap(&page);
-    dd_page_say(&page, 0,
-                "TRACE is a PyTorch profiler trace, an Nsight Systems or nvprof database, a folder "
-                "of ranks, or - for standard input.");
+    if (command->bit != DD_PROFILE) {
+        dd_page_gap(&page);
+        dd_page_say(
+            &page, 0,
+            "TRACE is a PyTorch profiler trace, an Nsight Systems or nvprof database, a folder "
+            "of ranks, or - for standard input.");
+    }
     dd_page_heading(&page, "Options:");
     dd_options_describe(&page, command->bit);
     dd_page_heading(&page, "Examples:");
     for (const char *const *example = command->examples; *example; example++)
         printf("  %s %s\n", command->name, *example);
     dd_page_gap(&page);
-    dd_page_say(&page, 0,
-                "Exit status: 0 answered; 2 bad usage or unreadable input; 3 this trace cannot "
-                "answer this question. See %s(1).",
+    dd_page_say(&page, 0, "Exit status: %s. See %s(1).",
+                command->bit == DD_PROFILE ? "that of COMMAND; 0 after --stop; 2 bad usage"
+                                           : "0 answered; 2 bad usage or unreadable input; 3 this "
+                                             "trace cannot answer this question",
                 command->name);
 }
 

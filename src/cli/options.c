@@ -43,9 +43,17 @@ static const struct option {
      "that run's marker, if it differs"},
     {"--top", "N", FIELD(top), DD_EXPLAIN | DD_WHATIF,
      "show N rows of each table of text, or with 0 all"},
+    {"-o", "DIR", FIELD(output), DD_PROFILE, "write the traces in DIR (default daydream-run)"},
+    {"--skip", "N", FIELD(skip), DD_PROFILE, "let N steps of warm-up pass first (default 10)"},
+    {"--record", "N", FIELD(record), DD_PROFILE, "record N steps (default 6)"},
+    {"--ranks", "LIST", FIELD(ranks), DD_PROFILE, "record only these ranks, such as 0,4-7"},
+    {"--stop", NULL, FIELD(stop), DD_PROFILE, "end the script after the recorded steps"},
+    {"--force", NULL, FIELD(force), DD_PROFILE, "replace an earlier recording in DIR"},
+    {"--recover", NULL, FIELD(recover), DD_PROFILE,
+     "run nothing, but write the traces of a job that was cut off"},
     {"--json", NULL, FIELD(json), ANALYSING, "print one JSON object, for an error too"},
-    {"--help", NULL, FIELD(help), ANALYSING, "show this help"},
-    {"--version", NULL, FIELD(version), ANALYSING, "show the version"},
+    {"--help", NULL, FIELD(help), ANALYSING | DD_PROFILE, "show this help"},
+    {"--version", NULL, FIELD(version), ANALYSING | DD_PROFILE, "show the version"},
 };
 
 static enum dd_status find_option(enum dd_command_bit command, const char *argument,
@@ -58,7 +66,9 @@ static enum dd_status find_option(enum dd_command_bit command, const char *argum
         bool named = !strcmp(option->name, strcmp(name, "-h") != 0 ? name : "--help");
         if (named && !(option->commands & command))
             return dd_fail(err, DD_BAD_INPUT, "%s is an option of %s", name,
-                           option->commands & DD_EXPLAIN ? "daydream-explain" : "daydream-whatif");
+                           option->commands & DD_EXPLAIN  ? "daydream-explain"
+                           : option->commands & DD_WHATIF ? "daydream-whatif"
+                                                          : "daydream-profile");
         if (named) {
             *found = option;
             return DD_OK;
@@ -104,6 +114,10 @@ enum dd_status dd_options_parse(struct dd_options *options, enum dd_command_bit 
         struct dd_error later;
         const char *word = *cursor;
         if (ended || word[0] != '-' || !word[1]) {
+            if (command == DD_PROFILE) {
+                options->command = cursor;
+                break;
+            }
             if (!dd_array_push(options->arguments, word))
                 return dd_fail_memory(err);
         } else if (!strcmp(word, "--")) {

@@ -1,4 +1,4 @@
-/* The analysing commands' options. One table in options.c drives both parsing and --help. */
+/* The commands' options. One table in options.c drives both parsing and --help. */
 #ifndef DD_CLI_OPTIONS_H
 #define DD_CLI_OPTIONS_H
 
@@ -8,6 +8,7 @@
 enum dd_command_bit {
     DD_EXPLAIN = 1 << 0,
     DD_WHATIF = 1 << 1,
+    DD_PROFILE = 1 << 3,
 };
 
 /* Each option's value as typed; "" for a flag; NULL when it was not given. */
@@ -16,6 +17,8 @@ struct dd_options {
     const char *steps, *step_marker;
     const char *against, *against_steps, *against_step_marker;
     const char *list, *describe, *markdown;
+    const char *output, *skip, *record, *ranks, *stop, *force, *recover;
+    char **command; /* what daydream-profile is to run: all from its first other word */
     const char *json, *help, *version;
     DD_ARRAY(const char *) arguments; /* all that is not an option; free `at` */
 };

@@ -1,0 +1,186 @@
+"""Trains a small model on random data, with or without each optimization.
+
+It knows nothing of Daydream: the campaign records it as any other script. It prints one JSON
+object with its last loss and, after --time-from steps, its own mean step time.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+
+CLASSES = 100
+
+
+class Stack(nn.Module):
+    """`stem`, then `blocks`, which are what checkpointing recomputes, then `head`."""
+
+    def __init__(self, stem: nn.Module, blocks: list[nn.Module], head: nn.Module) -> None:
+        super().__init__()
+        self.stem = stem
+        self.blocks = nn.ModuleList(blocks)
+        self.head = head
+        self.checkpointing = False
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        hidden = self.stem(inputs)
+        for block in self.blocks:
+            if self.checkpointing:
+                hidden = checkpoint(block, hidden, use_reentrant=False)
+            else:
+                hidden = block(hidden)
+        return self.head(hidden)
+
+
+class Attention(nn.Module):
+    def __init__(self, width: int, flash: bool) -> None:
+        super().__init__()
+        self.qkv = nn.Linear(width, 3 * width)
+        self.out = nn.Linear(width, width)
+        self.flash = flash
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        batch, length, width = hidden.shape
+        query, key, value = self.qkv(hidden).view(batch, length, 3, -1, 64).permute(2, 0, 3, 1, 4)
+        if self.flash:
+            mixed = functional.scaled_dot_product_attention(query, key, value)
+        else:
+            mixed = (query @ key.transpose(-2, -1) / 8).softmax(-1) @ value
+        return self.out(mixed.transpose(1, 2).reshape(batch, length, width))
+
+
+class TransformerBlock(nn.Module):
+    def __init__(self, width: int, flash: bool) -> None:
+        super().__init__()
+        self.norm1, self.attn = nn.LayerNorm(width), Attention(width, flash)
+        self.norm2 = nn.LayerNorm(width)
+        self.mlp = nn.Sequential(
+            nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+        )
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        hidden = hidden + self.attn(self.norm1(hidden))
+        return hidden + self.mlp(self.norm2(hidden))
+
+
+def convolution(inputs: int, outputs: int) -> list[nn.Module]:
+    return [nn.Conv2d(inputs, outputs, 3, padding=1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU()]
+
+
+def build_cnn(options: argparse.Namespace) -> tuple[Stack, Tensor, Tensor]:
+    width, side, depth = (16, 32, 4) if options.small else (96, 56, 6)
+    blocks: list[nn.Module] = [
+        nn.Sequential(*convolution(width, width), *convolution(width, width)) for _ in range(depth)
+    ]
+    head = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, CLASSES))
+    model = Stack(nn.Sequential(*convolution(3, width)), blocks, head)
+    images = torch.randn(options.batch, 3, side, side)
+    return model, images, torch.randint(CLASSES, (options.batch,))
+
+
+def build_transformer(options: argparse.Namespace) -> tuple[Stack, Tensor, Tensor]:
+    width, length, depth = (64, 64, 4) if options.small else (512, 512, 6)
+    blocks: list[nn.Module] = [TransformerBlock(width, options.flash) for _ in range(depth)]
+    head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, CLASSES))
+    model = Stack(nn.Embedding(CLASSES, width), blocks, head)
+    tokens, targets = (torch.randint(CLASSES, (options.batch, length)) for _ in range(2))
+    return model, tokens, targets
+
+
+def build_mlp(options: argparse.Namespace) -> tuple[Stack, Tensor, Tensor]:
+    width, depth = (64, 4) if options.small else (1024, 16)
+    blocks: list[nn.Module] = [
+        nn.Sequential(nn.Linear(width, width), nn.LayerNorm(width), nn.GELU()) for _ in range(depth)
+    ]
+    model = Stack(nn.Linear(width, width), blocks, nn.Linear(width, CLASSES))
+    return model, torch.randn(options.batch, width), torch.randint(CLASSES, (options.batch,))
+
+
+BUILDERS = {"cnn": build_cnn, "transformer": build_transformer, "mlp": build_mlp}
+
+
+def make_step(options: argparse.Namespace, device: str) -> Callable[[], Tensor]:
+    stack, inputs, targets = (part.to(device) for part in BUILDERS[options.model](options))
+    stack.checkpointing = options.checkpointing
+    model: Any = torch.compile(stack, backend=options.compile) if options.compile else stack
+    optimizer = torch.optim.AdamW(
+        stack.parameters(), lr=1e-4, fused=options.fused or None, capturable=options.graphs
+    )
+    parts = list(zip(inputs.chunk(options.accumulate), targets.chunk(options.accumulate)))
+
+    def step() -> Tensor:
+        optimizer.zero_grad()
+        for part, wanted in parts:
+            with torch.autocast(device, torch.bfloat16, options.amp, not options.graphs):
+                loss = functional.cross_entropy(model(part).flatten(0, -2), wanted.flatten())
+            (loss / len(parts)).backward()
+        optimizer.step()
+        return loss.detach()
+
+    return step
+
+
+def capture(step: Callable[[], Tensor]) -> Callable[[], Tensor]:
+    """The whole step as one CUDA graph, after the warm-up that capturing needs."""
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for _ in range(3):
+            step()
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        loss = step()
+
+    def replay() -> Tensor:
+        graph.replay()
+        return loss
+
+    return replay
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", choices=BUILDERS)
+    parser.add_argument("--small", action="store_true", help="a size that suits a CPU")
+    parser.add_argument("--batch", type=int, default=16)
+    parser.add_argument("--steps", type=int, default=20)
+    parser.add_argument("--time-from", type=int, default=5, metavar="STEP")
+    parser.add_argument("--amp", action="store_true", help="bf16 autocast")
+    parser.add_argument("--fused", action="store_true", help="a fused optimizer")
+    parser.add_argument("--compile", nargs="?", const="inductor", metavar="BACKEND")
+    parser.add_argument("--graphs", action="store_true", help="the step as one CUDA graph")
+    parser.add_argument("--flash", action="store_true", help="scaled_dot_product_attention")
+    parser.add_argument("--checkpointing", action="store_true", help="recompute blocks.*")
+    parser.add_argument("--accumulate", type=int, default=1, metavar="PARTS")
+    return parser.parse_args()
+
+
+def main() -> None:
+    options = parse_options()
+    torch.manual_seed(0)
+    step = make_step(options, "cuda" if torch.cuda.is_available() else "cpu")
+    if options.graphs:
+        step = capture(step)
+    result: dict[str, float] = {}
+    start = None
+    for number in range(options.steps):
+        loss = step()
+        if number + 1 == options.time_from:
+            loss.item()
+            start = time.perf_counter()
+    result["loss"] = loss.item()
+    if start is not None and options.steps > options.time_from:
+        result["step_us"] = (time.perf_counter() - start) * 1e6 / (options.steps - options.time_from)
+    print(json.dumps(result))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,142 @@
+#include "profile/operators.h"
+
+#include <cJSON.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct copy {
+    const struct dd_recording *recording;
+    struct dd_events *events;
+    struct dd_recording_summary *summary;
+    const char *end;    /* of the text */
+    int64_t base_ns;    /* the saved file's own */
+    int64_t first_ns;   /* of the window's first host allocation so far */
+    double first_total; /* PyTorch's total before that one */
+    double untracked_bytes;
+};
+
+/* What visits one event, which starts at `start_ns`. False when memory runs out. */
+typedef bool visitor(struct copy *copy, cJSON *event, int64_t start_ns);
+
+static cJSON *member(const cJSON *object, const char *key)
+{
+    return cJSON_GetObjectItemCaseSensitive(object, key);
+}
+
+static double number(const cJSON *object, const char *key)
+{
+    return cJSON_GetNumberValue(member(object, key));
+}
+
+static bool has_text(const cJSON *event, const char *key, const char *text)
+{
+    const char *value = cJSON_GetStringValue(member(event, key));
+    return value && !strcmp(value, text);
+}
+
+/* Converts the fraction by itself, which keeps every nanosecond that a double can hold. */
+static int64_t nanoseconds(double microseconds)
+{
+    if (!(microseconds > 0 && microseconds < 3e15))
+        return 0;
+    double whole = floor(microseconds);
+    return (int64_t)whole * 1000 + llround((microseconds - whole) * 1000);
+}
+
+static const char *after(const char *from, const char *end, const char *part)
+{
+    const char *found = memmem(from, end - from, part, strlen(part));
+    return found ? found + strlen(part) : NULL;
+}
+
+/* Visits the events in turn, so that only one is in memory. Gives the number that could not be
+ * parsed, or -1 if the list was cut off or a visit failed. */
+static int64_t each_event(struct copy *copy, visitor *visit)
+{
+    int64_t damaged = 0;
+    const char *at = after(copy->recording->operators, copy->end, "\"traceEvents\": [");
+    while (at && *(at += strspn(at, ", \t\r\n")) != ']') {
+        const char *next;
+        cJSON *event = *at == '{' ? cJSON_ParseWithLengthOpts(at, copy->end - at, &next, 0) : NULL;
+        if (!event) { /* Kineto does not escape every name. */
+            damaged++;
+            at = after(at, copy->end, "\n  }");
+            continue;
+        }
+        bool visited = visit(copy, event, copy->base_ns + nanoseconds(number(event, "ts")));
+        cJSON_Delete(event);
+        at = visited ? next : NULL;
+    }
+    return at ? damaged : -1;
+}
+
+/* The arguments of an allocation or a release of host memory, else NULL. */
+static cJSON *host_allocation(const cJSON *event)
+{
+    cJSON *args = member(event, "args");
+    return has_text(event, "name", "[memory]") && number(args, "Device Type") == 0 ? args : NULL;
+}
+
+static bool find_first_allocation(struct copy *copy, cJSON *event, int64_t start_ns)
+{
+    const cJSON *args = host_allocation(event);
+    if (args && dd_events_want(copy->events, start_ns) && start_ns < copy->first_ns) {
+        copy->first_ns = start_ns;
+        copy->first_total = number(args, "Total Allocated") - number(args, "Bytes");
+    }
+    return true;
+}
+
+static bool set_time(cJSON *event, const char *key, int64_t ns)
+{
+    cJSON_DeleteItemFromObjectCaseSensitive(event, key);
+    return cJSON_AddRawToObject(event, key, dd_microseconds_of(ns).text) != NULL;
+}
+
+static bool write_event(struct copy *copy, cJSON *event, int64_t start_ns)
+{
+    struct dd_events *events = copy->events;
+    if (has_text(event, "ph", "M"))
+        start_ns = events->start_ns;
+    if (number(event, "pid") != (double)events->pid || !dd_events_want(events, start_ns))
+        return true;
+
+    cJSON *total = member(host_allocation(event), "Total Allocated");
+    if (cJSON_IsNumber(total) && isfinite(total->valuedouble + copy->untracked_bytes))
+        cJSON_SetNumberHelper(total, total->valuedouble + copy->untracked_bytes);
+    copy->summary->operators += has_text(event, "cat", "cpu_op");
+    int64_t duration_ns = DD_MIN(nanoseconds(number(event, "dur")), events->end_ns - start_ns);
+    if (!set_time(event, "ts", start_ns - events->base_ns) ||
+        (member(event, "dur") && !set_time(event, "dur", duration_ns)))
+        return false;
+    char *text = cJSON_PrintUnformatted(event);
+    if (!text)
+        return false;
+    dd_events_next(events);
+    fputs(text, events->file);
+    cJSON_free(text);
+    return true;
+}
+
+bool dd_operators_write(const struct dd_recording *recording, int64_t start_bytes,
+                        struct dd_events *events, struct dd_recording_summary *summary)
+{
+    struct copy copy = {.recording = recording,
+                        .events = events,
+                        .summary = summary,
+                        .end = recording->operators + recording->operators_size,
+                        .first_ns = INT64_MAX};
+    const char *base = after(recording->operators, copy.end, "\"baseTimeNanoseconds\":");
+    int64_t base_ns = base ? strtoll(base, NULL, 10) : 0;
+    copy.base_ns = DD_MAX(DD_MIN(base_ns, INT64_MAX / 3), 0);
+
+    int64_t damaged = each_event(&copy, find_first_allocation);
+    if (damaged < 0)
+        return true;
+    summary->dropped_records += damaged;
+    /* On the host, PyTorch's totals leave out all that is older than its profiler. */
+    if (!dd_record_value(dd_spool_next(&recording->spool, DD_RECORD_WINDOW, NULL), 1))
+        copy.untracked_bytes = fmax((double)start_bytes - copy.first_total, 0);
+    return each_event(&copy, write_event) >= 0;
+}

@@ -1,0 +1,1 @@
+"""The part of daydream-profile that runs inside a PyTorch process."""

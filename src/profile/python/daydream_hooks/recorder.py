@@ -1,0 +1,228 @@
+"""Counts steps, and opens and closes the window of those that are recorded.
+
+Recording begins one step before the window. That step absorbs the pause in which we take stock,
+lets the GPU's backlog build up again, and allocates the gradients that the window's first step
+releases.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import multiprocessing.util
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from . import inventory, operators
+from .gpu import StepClock, Tracer
+from .marks import Marks
+from .spool import FORMAT, Kind, Spool
+
+_RANK_VARIABLES = "RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"
+_LONGEST_LINGER_S = 10
+
+
+def _identity() -> tuple[int, int, str]:
+    """Rank, world size (0 if unknown) and backend."""
+    group = torch.distributed
+    if group.is_available() and group.is_initialized():
+        return group.get_rank(), group.get_world_size(), str(group.get_backend())
+    ranks = (os.environ.get(name, "") for name in _RANK_VARIABLES)
+    return next((int(rank) for rank in ranks if rank.isdigit()), 0), 0, ""
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self.folder = os.environ["DAYDREAM_PROFILE_SPOOL"]
+        self.skip = int(os.environ["DAYDREAM_PROFILE_SKIP"])
+        self.last = self.skip + int(os.environ["DAYDREAM_PROFILE_RECORD"])
+        self.ranks = os.environ.get("DAYDREAM_PROFILE_RANKS", "")
+        self.stop_after = "DAYDREAM_PROFILE_STOP" in os.environ
+        self.tracer = Tracer()
+        self.clock = StepClock()
+        self.optimizers: list[Any] = []
+        self.steps = 0
+        self.finished = False
+        self.busy = False  # our own code is running, so hooks and patches keep out
+        self.spool: Spool | None = None
+        self.marks: Marks | None = None
+        self.session: operators.Session | None = None
+        self.window_start_ns = self.step_start_ns = 0
+
+    def guarded(self, action: Callable[[], None]) -> None:
+        """A failure of ours ends the recording, never the training."""
+        if self.finished or self.busy:
+            return
+        self.busy = True
+        try:
+            action()
+        except Exception as error:
+            reason = error.strerror if isinstance(error, OSError) else repr(error)
+            print(f"daydream-profile: recording ends, training goes on: {reason}", file=sys.stderr)
+            self._close()
+        finally:
+            self.busy = False
+
+    def step_done(self) -> None:
+        self.steps += 1
+        self.guarded(self._advance)
+        if self.stop_after and self.steps >= self.last:
+            self._stop_script()
+
+    def start_at_once(self) -> None:
+        """For --skip 0, which has no step's end to begin at."""
+
+        def start() -> None:
+            if not self.marks and self._is_wanted():
+                self._begin()
+                self._open_window()
+
+        self.guarded(start)
+
+    def finish(self, note: str = "") -> None:
+        """Saves what there is. `note` tells the user why, if it is not for want of steps."""
+
+        def close() -> None:
+            if note and self._is_wanted():
+                self._spool().add(Kind.NOTE, text=note)
+            self._close()
+
+        self.guarded(close)
+
+    def at_exit(self) -> None:
+        self.finish()
+        self.tracer.wait()
+
+    def after_fork(self) -> None:
+        """A child of a process that is training is a worker, and must not record."""
+        if self.spool:
+            if self.session:
+                torch.autograd._enable_record_function(False)
+            self.spool = self.session = None
+            self.finished, self.stop_after = True, False
+            self._unhook()
+
+    def _is_wanted(self) -> bool:
+        if self.ranks and str(_identity()[0]) not in self.ranks.split(","):
+            self.finished = True
+        return not self.finished
+
+    def _spool(self) -> Spool:
+        if not self.spool:
+            self.spool = Spool(self.folder)
+            rank, world_size, backend = _identity()
+            self.spool.add(Kind.PROCESS, [FORMAT, os.getpid(), rank, world_size], backend)
+            # The children of multiprocessing leave without running atexit.
+            multiprocessing.util.Finalize(None, self.at_exit, exitpriority=100)
+        return self.spool
+
+    def _advance(self) -> None:
+        now_ns = time.time_ns()
+        if not self.spool and not self._is_wanted():
+            return
+        spool = self._spool()
+        if self.marks:
+            self.marks.drain()
+        else:
+            self.clock.tick()
+        step = self.step_start_ns, now_ns, threading.get_native_id(), self.steps - 1
+        if self.steps <= self.last:
+            spool.add(Kind.STEP, step)
+        if self.window_start_ns:
+            self.step_start_ns = now_ns
+        if self.steps >= self.last:
+            self._close()
+            return
+        if not self.marks and self.steps >= self.skip - 1:
+            self._begin()
+        if not self.window_start_ns and self.steps >= self.skip:
+            self._open_window()
+        spool.flush()
+
+    def _begin(self) -> None:
+        spool = self._spool()
+        paths = inventory.module_paths(inventory.live(torch.nn.Module), self.optimizers)
+        for name, size, trainable in inventory.parameters(paths):
+            spool.add(Kind.PARAMETER, [size, trainable], name)
+        spool.add_facts(inventory.version_facts() | inventory.loader_facts())
+        spool.add_facts(inventory.optimizer_facts(self.optimizers) | self.clock.facts())
+        has_own_cupti = not operators.keep_kineto_off_the_gpu() and torch.cuda.is_initialized()
+        if has_own_cupti:
+            spool.add(Kind.NOTE, text="this PyTorch cannot share CUPTI, so operators are left out")
+        else:
+            spool.add_facts({"overhead.operator_ns": operators.operator_overhead_ns()})
+        launch_ns = self.tracer.start()
+        if launch_ns is not None:
+            spool.add_facts({"overhead.launch_ns": launch_ns})
+        self.marks = Marks(spool, paths)
+        spool.add_facts({"overhead.module_ns": self.marks.install_and_calibrate()})
+        if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+            with contextlib.suppress(ValueError):  # Only the main thread may.
+                signal.signal(signal.SIGTERM, self._terminate)
+        if not has_own_cupti:
+            self.session = operators.Session()
+
+    def _open_window(self) -> None:
+        spool = self._spool()
+        spool.add_facts({"memory.start_bytes": inventory.allocated_bytes()})
+        self.window_start_ns = self.step_start_ns = time.time_ns()
+        spool.add(Kind.WINDOW, [self.window_start_ns, torch.cuda.is_initialized()])
+
+    def _unhook(self) -> None:
+        if self.marks:
+            self.marks.remove()
+            self.marks = None
+        if signal.getsignal(signal.SIGTERM) == self._terminate:
+            with contextlib.suppress(ValueError):
+                signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+    def _linger_s(self) -> float:
+        """How long the GPU may need to finish what the window launched."""
+        if not self.window_start_ns:
+            return 0
+        return min((self.step_start_ns - self.window_start_ns) / 1e9 + 1, _LONGEST_LINGER_S)
+
+    def _close(self) -> None:
+        """Each part is tried by itself: with a full disk or a broken GPU, some still work."""
+        self.finished = True
+        spool, session, self.session = self.spool, self.session, None
+        self.tracer.stop(self._linger_s())
+        if spool:
+            with contextlib.suppress(Exception):
+                if self.marks:
+                    self.marks.drain()
+                spool.flush()
+            with contextlib.suppress(Exception):
+                if session:
+                    session.stop()
+                    session.save(spool.stem + ".operators")
+            with contextlib.suppress(Exception):
+                spool.add_facts(inventory.optimizer_facts(self.optimizers) | self.clock.facts())
+            with contextlib.suppress(OSError), spool.file:
+                spool.add(Kind.DONE)
+                spool.flush()
+        self._unhook()
+        self.optimizers = []
+
+    def _terminate(self, number: int, frame: object) -> None:
+        self.busy = False
+        self.at_exit()
+        signal.signal(number, signal.SIG_DFL)
+        os.kill(os.getpid(), number)
+
+    def _stop_script(self) -> None:
+        if self.steps > self.last:  # The script caught the SystemExit below.
+            self.tracer.wait()
+            sys.stdout.flush()
+            os._exit(0)
+        with contextlib.suppress(OSError), open(os.path.join(self.folder, "stopped"), "w"):
+            pass
+        if not self.spool and torch.cuda.is_initialized():
+            time.sleep(_LONGEST_LINGER_S)  # The recorded ranks' last collectives need this one.
+        raise SystemExit(0)
