@@ -1,2 +1,15 @@
 libdaydream_a_SOURCES += src/graph/work.c src/graph/work.h
 libdaydream_a_SOURCES += src/graph/retime.c src/graph/retime.h
+libdaydream_a_SOURCES += src/graph/graph.c
+libdaydream_a_SOURCES += src/graph/graph.h
+libdaydream_a_SOURCES += src/graph/edit.c
+libdaydream_a_SOURCES += src/graph/edit.h
+libdaydream_a_SOURCES += src/graph/builder.h
+libdaydream_a_SOURCES += src/graph/build.c
+libdaydream_a_SOURCES += src/graph/typical.c
+libdaydream_a_SOURCES += src/graph/timeline.c
+libdaydream_a_SOURCES += src/graph/host.c
+libdaydream_a_SOURCES += src/graph/calls.c
+libdaydream_a_SOURCES += src/graph/streams.c
+libdaydream_a_SOURCES += src/graph/ranks.c
+libdaydream_a_SOURCES += src/graph/loop.c

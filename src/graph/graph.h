@@ -46,6 +46,7 @@ struct dd_task {
     int32_t lane, step;
     dd_name name;      /* see dd_graph_text */
     int32_t scope;     /* the trace's innermost scope around it, or around its launch */
+    int32_t outer;     /* on the autograd thread, the main thread's scope at that time */
     int32_t layer;     /* the trace's */
     int32_t event;     /* the trace's operation (GPU task) or call (launch, sync); else DD_NONE */
     int32_t launch;    /* of a GPU task */
@@ -153,6 +154,9 @@ enum dd_status dd_graph_build(const struct dd_trace *trace, struct dd_graph **gr
 /* Cuts a graph just built down to the steps used, and joins their end to their start. */
 enum dd_status dd_graph_close_loop(struct dd_graph *graph, struct dd_error *err);
 
+/* An empty graph over `trace`. NULL when memory runs out. */
+struct dd_graph *dd_graph_new(const struct dd_trace *trace);
+
 /* A copy for a scenario to edit, on any thread. NULL when memory runs out. */
 struct dd_graph *dd_graph_copy(const struct dd_graph *graph);
 void dd_graph_free(struct dd_graph *graph);
@@ -184,7 +188,8 @@ static inline int32_t dd_task_rank(const struct dd_graph *graph, const struct dd
     return graph->lanes.at[task->lane].rank;
 }
 
-/* The innermost scope of `kind` around a task, or DD_NONE. */
+/* The innermost scope of `kind` around a task, or DD_NONE. Backward work is also inside the
+ * ranges that the main thread has open while it waits. */
 int32_t dd_task_scope(const struct dd_graph *graph, const struct dd_task *task,
                       enum dd_scope_kind kind);
 

@@ -1,0 +1,10 @@
+libdaydream_a_SOURCES += src/sim/plan.c
+libdaydream_a_SOURCES += src/sim/plan.h
+libdaydream_a_SOURCES += src/sim/engine.c
+libdaydream_a_SOURCES += src/sim/engine.h
+libdaydream_a_SOURCES += src/sim/priority.c
+libdaydream_a_SOURCES += src/sim/steady.c
+libdaydream_a_SOURCES += src/sim/critical.c
+libdaydream_a_SOURCES += src/sim/simulate.c
+libdaydream_a_SOURCES += src/sim/simulate.h
+libdaydream_a_SOURCES += src/sim/predict.c

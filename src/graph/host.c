@@ -1,0 +1,122 @@
+/* Host time between calls, as tasks owned by the operator, layer and phase around it. */
+#include "graph/builder.h"
+
+/* Moves the chain's piece and step on to `now_ns`, and tells when either next changes. */
+static int64_t catch_up(const struct dd_builder *builder, struct dd_chain *chain)
+{
+    const struct dd_piece *pieces = chain->timeline.pieces.at;
+    int32_t last_piece = chain->timeline.pieces.count - 1, steps = builder->trace->step_count;
+    while (chain->piece < last_piece && pieces[chain->piece + 1].start_ns <= chain->now_ns)
+        chain->piece++;
+    int64_t change_ns = chain->piece < last_piece ? pieces[chain->piece + 1].start_ns : INT64_MAX;
+    const struct dd_step *spans = builder->trace->ranks.at[builder->rank].steps;
+    for (; chain->step < steps; chain->step++) {
+        int64_t end_ns =
+            chain->step + 1 < steps ? spans[chain->step + 1].start_ns : spans[steps - 1].end_ns;
+        if (end_ns > chain->now_ns)
+            return DD_MIN(change_ns, end_ns);
+    }
+    return change_ns;
+}
+
+static bool is_operator(const struct dd_trace *trace, int32_t scope)
+{
+    return scope != DD_NONE && trace->scopes.at[scope].kind == DD_SCOPE_OPERATOR;
+}
+
+static bool operator_inside(const struct dd_trace *trace, int32_t scope, int32_t around)
+{
+    while (is_operator(trace, scope) && scope > around)
+        scope = trace->scopes.at[scope].parent;
+    return scope == around;
+}
+
+static void set_owner(const struct dd_trace *trace, struct dd_task *task, int32_t scope)
+{
+    task->scope = scope;
+    if (scope == DD_NONE)
+        return;
+    task->name = trace->scopes.at[scope].name;
+    task->layer = trace->scopes.at[scope].layer;
+    task->phase = trace->scopes.at[scope].phase;
+}
+
+/* Time in an operator belongs to the inner operator whose call it leads up to, or has just made.
+ * Where no scope gives a phase, the coming call does. */
+static struct dd_task describe_work(const struct dd_trace *trace, const struct dd_chain *chain,
+                                    const struct dd_call *next)
+{
+    const struct dd_piece *piece = &chain->timeline.pieces.at[chain->piece];
+    struct dd_task task = dd_task_blank(DD_TASK_HOST, chain->lane);
+    int32_t owner = piece->scope;
+    if (is_operator(trace, owner)) {
+        if (next && operator_inside(trace, next->scope, owner))
+            owner = next->scope;
+        else if (operator_inside(trace, chain->last_operator, owner))
+            owner = chain->last_operator;
+    }
+    set_owner(trace, &task, owner);
+    if (task.phase == DD_PHASE_OTHER && next && !is_operator(trace, owner))
+        task.phase = next->phase;
+    task.outer = piece->outer;
+    task.step = chain->step;
+    return task;
+}
+
+/* Whether `before` is the same work as `task`, or the Python that led up to its operator. */
+static bool continues(const struct dd_trace *trace, const struct dd_chain *chain,
+                      const struct dd_task *before, const struct dd_task *task)
+{
+    if (before->kind != DD_TASK_HOST || before->step != task->step || before->event != DD_NONE)
+        return false;
+    if (before->scope == task->scope)
+        return before->phase == task->phase;
+    int32_t scope = chain->timeline.pieces.at[chain->piece].scope;
+    if (!is_operator(trace, scope) || before->duration_ns > DD_LONGEST_PAUSE_NS)
+        return false;
+    int32_t around = trace->scopes.at[scope].parent;
+    return before->scope == (around != DD_NONE ? around : task->outer);
+}
+
+void dd_chain_work(struct dd_builder *builder, struct dd_chain *chain, int64_t until_ns,
+                   const struct dd_call *next)
+{
+    while (chain->now_ns < until_ns && !builder->failed) {
+        int64_t change_ns = catch_up(builder, chain), end_ns = DD_MIN(change_ns, until_ns);
+        struct dd_task task = describe_work(builder->trace, chain, next);
+        task.duration_ns = end_ns - chain->now_ns;
+        chain->now_ns = end_ns;
+        struct dd_task *before =
+            chain->last_task == DD_NONE ? NULL : &builder->graph->tasks.at[chain->last_task];
+        if (before && continues(builder->trace, chain, before, &task)) {
+            task.duration_ns += before->duration_ns;
+            task.previous = before->previous;
+            task.next = before->next;
+            *before = task;
+        } else {
+            chain->last_task = dd_builder_emit(builder, &task);
+        }
+    }
+}
+
+int32_t dd_chain_emit(struct dd_builder *builder, struct dd_chain *chain, enum dd_task_kind kind,
+                      const struct dd_call *call, int64_t until_ns)
+{
+    /* Every part of a call is in the step where the call began. */
+    if (chain->now_ns <= call->start_ns)
+        catch_up(builder, chain);
+    const struct dd_trace *trace = builder->trace;
+    const struct dd_piece *piece = &chain->timeline.pieces.at[chain->piece];
+    struct dd_task task = dd_task_blank(kind, chain->lane);
+    set_owner(trace, &task, call->scope);
+    if (trace->lanes.at[call->lane].role == DD_LANE_AUTOGRAD)
+        task.outer = piece->outer != DD_NONE ? piece->outer : piece->scope;
+    task.name = call->name;
+    task.phase = call->phase;
+    task.step = chain->step;
+    task.event = (int32_t)(call - trace->calls.at);
+    task.duration_ns = DD_MAX(until_ns - chain->now_ns, 0);
+    chain->now_ns += task.duration_ns;
+    chain->last_operator = call->scope;
+    return chain->last_task = dd_builder_emit(builder, &task);
+}
