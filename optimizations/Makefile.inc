@@ -1,0 +1,3 @@
+nobase_dist_pkgdata_DATA += optimizations/lib/selector.lua
+nobase_dist_pkgdata_DATA += optimizations/scale.lua
+nobase_dist_pkgdata_DATA += optimizations/remove.lua

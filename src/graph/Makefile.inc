@@ -13,3 +13,4 @@ libdaydream_a_SOURCES += src/graph/calls.c
 libdaydream_a_SOURCES += src/graph/streams.c
 libdaydream_a_SOURCES += src/graph/ranks.c
 libdaydream_a_SOURCES += src/graph/loop.c
+libdaydream_a_SOURCES += src/graph/select.c src/graph/select.h

@@ -1,1 +1,16 @@
 libdaydream_a_SOURCES += src/rules/scenario.c src/rules/scenario.h
+libdaydream_a_SOURCES += src/rules/rules.h
+libdaydream_a_SOURCES += src/rules/catalogue.c
+libdaydream_a_SOURCES += src/rules/header.c
+libdaydream_a_SOURCES += src/rules/parameters.c
+libdaydream_a_SOURCES += src/rules/apply.c
+libdaydream_a_SOURCES += src/rules/sandbox.c
+libdaydream_a_SOURCES += src/rules/sandbox.h
+libdaydream_a_SOURCES += src/rules/library.c
+libdaydream_a_SOURCES += src/rules/bind.c
+libdaydream_a_SOURCES += src/rules/bind.h
+libdaydream_a_SOURCES += src/rules/bind_task.c
+libdaydream_a_SOURCES += src/rules/bind_selection.c
+libdaydream_a_SOURCES += src/rules/bind_edit.c
+libdaydream_a_SOURCES += src/rules/bind_trace.c
+libdaydream_a_SOURCES += src/rules/bind_answer.c

@@ -13,6 +13,10 @@ struct dd_parameter_spec {
     const char *default_text;
     const char **choices;
     bool required;
+    double default_number, lowest, highest; /* in base units; NAN for no default */
+    bool above_lowest;                      /* `lowest` itself is refused */
+    const char *unit, *source;              /* of an assumption */
+    double low, high;                       /* as in dd_assumption */
     bool assumption; /* declared under `assumptions`; a user overrides it like any parameter */
 };
 
@@ -25,6 +29,9 @@ struct dd_rule {
     const char **aliases, **needs;
     const char **advise; /* sets of KEY=VALUE words for the advisor to try; "" for the defaults */
     DD_ARRAY(struct dd_parameter_spec) parameters; /* by name, assumptions last */
+    char *source;                                  /* the file's text */
+    size_t source_length;
+    struct dd_names texts; /* owns the strings above */
 };
 
 /* The rules loaded so far. Loading is for one thread; dd_rule_apply is for any. */

@@ -1,0 +1,137 @@
+#include "graph/select.h"
+
+#include <fnmatch.h>
+#include <regex.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Tries each distinct name once. */
+struct pattern {
+    const char *glob;
+    regex_t regex;
+    uint8_t *verdicts; /* by name: 0 untried, 1 no, 2 yes; NULL for a pattern not in use */
+};
+
+struct patterns {
+    struct pattern name, op, layer, range;
+};
+
+static enum dd_status open_pattern(struct pattern *pattern, const struct dd_graph *graph,
+                                   const char *text, bool glob, struct dd_error *err)
+{
+    if (!text)
+        return DD_OK;
+    pattern->glob = glob ? text : NULL;
+    int problem = glob ? 0 : regcomp(&pattern->regex, text, REG_EXTENDED | REG_NOSUB);
+    if (problem) {
+        char why[128];
+        regerror(problem, &pattern->regex, why, sizeof why);
+        return dd_fail(err, DD_BAD_INPUT, "'%s' is not a POSIX extended regular expression: %s",
+                       text, why);
+    }
+    pattern->verdicts = dd_allocate(dd_graph_name_count(graph), 1);
+    if (!pattern->verdicts && !glob)
+        regfree(&pattern->regex);
+    return pattern->verdicts ? DD_OK : dd_fail_memory(err);
+}
+
+static void close_pattern(struct pattern *pattern)
+{
+    if (pattern->verdicts && !pattern->glob)
+        regfree(&pattern->regex);
+    free(pattern->verdicts);
+}
+
+static bool fits(struct pattern *pattern, const struct dd_graph *graph, dd_name name)
+{
+    if (!pattern->verdicts[name]) {
+        const char *text = dd_graph_text(graph, name);
+        bool yes = pattern->glob ? !strcmp(pattern->glob, text) || !fnmatch(pattern->glob, text, 0)
+                                 : !regexec(&pattern->regex, text, 0, NULL, 0);
+        pattern->verdicts[name] = 1 + yes;
+    }
+    return pattern->verdicts[name] == 2;
+}
+
+static bool inside(struct pattern *pattern, const struct dd_graph *graph, int32_t scope,
+                   enum dd_scope_kind kind)
+{
+    const struct dd_scope *scopes = graph->trace->scopes.at;
+    for (; scope != DD_NONE; scope = scopes[scope].parent)
+        if (scopes[scope].kind == kind && fits(pattern, graph, scopes[scope].name))
+            return true;
+    return false;
+}
+
+static bool in_layer(struct pattern *pattern, const struct dd_graph *graph, int32_t layer)
+{
+    const struct dd_layer *layers = graph->trace->layers.at;
+    for (; layer != DD_NONE; layer = layers[layer].parent)
+        if (fits(pattern, graph, layers[layer].name))
+            return true;
+    return false;
+}
+
+static bool accepts(uint32_t mask, int value)
+{
+    return !mask || (mask >> value & 1);
+}
+
+static bool on_resource(const struct dd_filter *filter, const struct dd_task *task)
+{
+    enum dd_resource resource = dd_task_resource(task);
+    if (resource == DD_RESOURCE_UNEXPLAINED)
+        return (filter->resources >> resource & 1) || (filter->kinds >> task->kind & 1);
+    return accepts(filter->resources, resource) ||
+           accepts(filter->resources, dd_task_on_gpu(task) ? DD_RESOURCE_GPU : DD_RESOURCE_HOST);
+}
+
+static bool matches(const struct dd_graph *graph, const struct dd_filter *filter,
+                    struct patterns *patterns, const struct dd_task *task)
+{
+    if (!accepts(filter->kinds, task->kind) || !accepts(filter->classes, task->class_) ||
+        !accepts(filter->phases, task->phase) || !accepts(filter->precisions, task->precision) ||
+        !accepts(filter->directions, task->direction) || !on_resource(filter, task))
+        return false;
+    const struct dd_lane *lane = &graph->lanes.at[task->lane];
+    if ((filter->by_step && task->step != filter->step) ||
+        (filter->by_lane && task->lane != filter->lane) ||
+        (filter->by_rank && graph->trace->ranks.at[lane->rank].number != filter->rank) ||
+        (filter->by_stream && (lane->role != DD_LANE_STREAM || lane->id != filter->stream)))
+        return false;
+    return (!filter->name || fits(&patterns->name, graph, task->name)) &&
+           (!filter->op || inside(&patterns->op, graph, task->scope, DD_SCOPE_OPERATOR)) &&
+           (!filter->layer || in_layer(&patterns->layer, graph, task->layer)) &&
+           (!filter->range || inside(&patterns->range, graph, task->scope, DD_SCOPE_RANGE) ||
+            inside(&patterns->range, graph, task->outer, DD_SCOPE_RANGE));
+}
+
+static enum dd_status open_patterns(struct patterns *patterns, const struct dd_graph *graph,
+                                    const struct dd_filter *filter, struct dd_error *err)
+{
+    DD_TRY(open_pattern(&patterns->name, graph, filter->name, false, err));
+    DD_TRY(open_pattern(&patterns->op, graph, filter->op, false, err));
+    DD_TRY(open_pattern(&patterns->layer, graph, filter->layer, true, err));
+    return open_pattern(&patterns->range, graph, filter->range, true, err);
+}
+
+enum dd_status dd_graph_select(const struct dd_graph *graph, const struct dd_filter *filter,
+                               bool invert, int32_t *tasks, int32_t *count, struct dd_error *err)
+{
+    struct patterns patterns = {0};
+    enum dd_status status = open_patterns(&patterns, graph, filter, err);
+    if (status == DD_OK) {
+        int32_t kept = 0;
+        for (int32_t i = 0; i < *count; i++) {
+            const struct dd_task *task = &graph->tasks.at[tasks[i]];
+            if (!task->removed && matches(graph, filter, &patterns, task) != invert)
+                tasks[kept++] = tasks[i];
+        }
+        *count = kept;
+    }
+    close_pattern(&patterns.name);
+    close_pattern(&patterns.op);
+    close_pattern(&patterns.layer);
+    close_pattern(&patterns.range);
+    return status;
+}

@@ -1,0 +1,128 @@
+/* Runs a rule on a graph, and holds it to what every graph must be. */
+#include "base/text.h"
+#include "rules/bind.h"
+#include "sim/plan.h"
+
+#include <stdlib.h>
+
+enum need {
+    NEEDS_GPU,
+    NEEDS_SHAPES,
+    NEEDS_MODULES,
+    NEEDS_COLLECTIVES,
+    NEEDS_RANKS,
+    NEEDS_MEMORY
+};
+
+const char *const dd_need_words[] = {"gpu",   "shapes", "modules", "collectives",
+                                     "ranks", "memory", NULL};
+
+static const char *const remedies[] = {
+    "GPU work, and this trace has only the host's: record on a GPU, with daydream-profile or with "
+    "ProfilerActivity.CUDA",
+    "operators' shapes: record with daydream-profile, or with record_shapes=True",
+    "modules: record with daydream-profile, or with with_stack=True",
+    "collectives: use a trace of a job on several GPUs, or name a rule that adds them before it",
+    "several ranks: pass a folder with every rank's trace",
+    "allocations or shapes: record with daydream-profile, or with profile_memory=True",
+};
+
+static bool has(const struct dd_graph *graph, enum need need)
+{
+    const struct dd_trace *trace = graph->trace;
+    for (int32_t i = 0; need == NEEDS_SHAPES && i < trace->scopes.count; i++)
+        if (trace->scopes.at[i].shapes)
+            return true;
+    const bool present[] = {[NEEDS_GPU] = trace->operations.count > 0,
+                            [NEEDS_MODULES] = trace->has_modules,
+                            [NEEDS_COLLECTIVES] = graph->collectives.count > 0,
+                            [NEEDS_RANKS] = trace->ranks.count > 1,
+                            [NEEDS_MEMORY] = graph->buffers.count > 0};
+    return present[need];
+}
+
+static int apply(lua_State *lua)
+{
+    struct dd_run *run = lua_touserdata(lua, 1);
+    dd_bind_globals(lua);
+    dd_sandbox_run(lua, run->rule->path, run->rule->source, run->rule->source_length);
+    dd_sandbox_of(lua)->owner = run;
+    lua_getfield(lua, -1, "apply");
+    lua_Debug function;
+    lua_pushvalue(lua, -1);
+    if (lua_isfunction(lua, -1) && lua_getinfo(lua, ">S", &function))
+        dd_sandbox_of(lua)->place = (struct dd_place){run->rule->path, function.linedefined};
+    dd_push_graph(lua);
+    dd_push_parameters(lua);
+    lua_call(lua, 3, 0);
+    return 0;
+}
+
+static bool plans(const struct dd_graph *graph, struct dd_error *err)
+{
+    struct dd_plan plan;
+    if (dd_plan_make(graph, &plan, err) != DD_OK)
+        return false;
+    dd_plan_clear(&plan);
+    return true;
+}
+
+/* The line that added the first edge to close a cycle, found by halving; else the last line that
+ * changed any order. */
+static struct dd_place blame_cycle(const struct dd_run *run)
+{
+    struct dd_graph fewer = *run->graph;
+    struct dd_error ignored;
+    int32_t low = 0, high = fewer.edges.count;
+    while (low < high) {
+        fewer.edges.count = low + (high - low) / 2;
+        if (plans(&fewer, &ignored))
+            low = fewer.edges.count + 1;
+        else
+            high = fewer.edges.count;
+    }
+    for (int32_t i = 0; low && i < run->origins.count; i++)
+        if (run->origins.at[i].from == fewer.edges.at[low - 1].from &&
+            run->origins.at[i].to == fewer.edges.at[low - 1].to)
+            return run->origins.at[i].place;
+    return run->reordered;
+}
+
+static enum dd_status check_result(const struct dd_run *run, struct dd_error *err)
+{
+    if (!run->reordered.file)
+        return DD_OK;
+    bool sound = dd_graph_check(run->graph, err) == DD_OK;
+    if (sound && plans(run->graph, err))
+        return DD_OK;
+    struct dd_place place = sound ? blame_cycle(run) : run->reordered;
+    return dd_fail(err, DD_BAD_INPUT, "%s:%d: the rule left a graph with %s%s", place.file,
+                   place.line, sound ? "" : "a fault: ", err->message);
+}
+
+enum dd_status dd_rule_apply(const struct dd_rule *rule, const char *const *words, int32_t count,
+                             struct dd_graph *graph, bool *changed, struct dd_error *err)
+{
+    DD_TRY(dd_rule_check(rule, words, count, err));
+    for (const char **need = rule->needs; *need; need++) {
+        int index = dd_word_index(dd_need_words, *need);
+        if (!has(graph, (enum need)index))
+            return dd_fail(err, DD_CANNOT_ANSWER, "%s needs %s", rule->name, remedies[index]);
+    }
+    struct dd_run run = {.rule = rule,
+                         .graph = graph,
+                         .words = words,
+                         .word_count = count,
+                         .first_assumption = graph->assumptions.count};
+    struct dd_sandbox sandbox;
+    DD_TRY(dd_sandbox_open(&sandbox, rule->path, graph->tasks.count, err));
+    enum dd_status status = dd_sandbox_call(&sandbox, apply, &run, err);
+    if (status == DD_OK)
+        status = check_result(&run, err);
+    if (status == DD_OK && changed)
+        *changed = !run.skipped;
+    dd_sandbox_close(&sandbox);
+    dd_schedule_clear(&run.schedule);
+    free(run.origins.at);
+    return status;
+}

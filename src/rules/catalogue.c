@@ -1,0 +1,178 @@
+/* Finds rule files: by path, on DAYDREAM_PATH, and in the install. */
+#include "base/paths.h"
+#include "base/text.h"
+#include "rules/bind.h"
+
+#include <dirent.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+struct dd_catalogue {
+    DD_ARRAY(struct dd_rule *) loaded;
+    DD_ARRAY(const struct dd_rule *) listed; /* by name; an earlier folder's hides a later one's */
+    struct dd_notes unreadable;
+    bool complete; /* `listed` is filled */
+};
+
+struct dd_catalogue *dd_catalogue_new(void)
+{
+    return calloc(1, sizeof(struct dd_catalogue));
+}
+
+void dd_catalogue_free(struct dd_catalogue *catalogue)
+{
+    if (!catalogue)
+        return;
+    for (int32_t i = 0; i < catalogue->loaded.count; i++)
+        dd_rule_free(catalogue->loaded.at[i]);
+    free(catalogue->loaded.at);
+    free(catalogue->listed.at);
+    free(catalogue->unreadable.list.at);
+    free(catalogue);
+}
+
+static bool ends_in_lua(const char *word)
+{
+    size_t length = strlen(word);
+    return length > 4 && !strcmp(word + length - 4, ".lua");
+}
+
+/* The user's folders, then the install's. */
+static bool search_folder(int index, char folder[PATH_MAX])
+{
+    struct dd_error ignored;
+    if (dd_path_user_folder(index, folder))
+        return true;
+    return (index == 0 || dd_path_user_folder(index - 1, folder)) &&
+           dd_path_shipped("optimizations", folder, &ignored) == DD_OK;
+}
+
+static bool locate(const char *name, char path[PATH_MAX])
+{
+    char folder[PATH_MAX];
+    for (int i = 0; !strchr(name, '/') && search_folder(i, folder); i++)
+        if (snprintf(path, PATH_MAX, "%s/%s.lua", folder, name) < PATH_MAX && !access(path, F_OK))
+            return true;
+    return false;
+}
+
+static enum dd_status load(struct dd_catalogue *catalogue, const char *path,
+                           const struct dd_rule **rule, struct dd_error *err)
+{
+    for (int32_t i = 0; i < catalogue->loaded.count; i++) {
+        if (!strcmp(catalogue->loaded.at[i]->path, path)) {
+            *rule = catalogue->loaded.at[i];
+            return DD_OK;
+        }
+    }
+    struct dd_rule *loaded;
+    DD_TRY(dd_rule_load(path, &loaded, err));
+    if (!dd_array_push(catalogue->loaded, loaded)) {
+        dd_rule_free(loaded);
+        return dd_fail_memory(err);
+    }
+    *rule = loaded;
+    return DD_OK;
+}
+
+static int is_rule_file(const struct dirent *entry)
+{
+    return entry->d_name[0] != '.' && ends_in_lua(entry->d_name);
+}
+
+static void list_folder(struct dd_catalogue *catalogue, const char *folder)
+{
+    struct dirent **entries;
+    int count = scandir(folder, &entries, is_rule_file, alphasort);
+    for (int i = 0; i < count; i++) {
+        char path[PATH_MAX], *name = entries[i]->d_name;
+        const struct dd_rule *rule;
+        struct dd_error err;
+        name[strlen(name) - 4] = '\0';
+        bool listed = !locate(name, path);
+        for (int32_t j = 0; j < catalogue->listed.count; j++)
+            listed |= !strcmp(catalogue->listed.at[j]->name, name);
+        if (!listed && (load(catalogue, path, &rule, &err) != DD_OK ||
+                        (!dd_array_push(catalogue->listed, rule) && dd_fail_memory(&err))))
+            dd_notes_add(&catalogue->unreadable, "unreadable_rule", "%s", err.message);
+        free(entries[i]);
+    }
+    if (count >= 0)
+        free(entries);
+}
+
+static int compare_rules(const void *left, const void *right)
+{
+    const struct dd_rule *const *a = left, *const *b = right;
+    return strcmp((*a)->name, (*b)->name);
+}
+
+static void complete(struct dd_catalogue *catalogue)
+{
+    char folder[PATH_MAX];
+    if (catalogue->complete)
+        return;
+    for (int i = 0; search_folder(i, folder); i++)
+        list_folder(catalogue, folder);
+    if (catalogue->listed.count)
+        qsort(catalogue->listed.at, (size_t)catalogue->listed.count, sizeof(struct dd_rule *),
+              compare_rules);
+    catalogue->complete = true;
+}
+
+/* Aliases are known only once every header is read, so a word that cannot be one skips that. */
+static const struct dd_rule *by_alias(struct dd_catalogue *catalogue, const char *word)
+{
+    if (strpbrk(word, "/.="))
+        return NULL;
+    complete(catalogue);
+    for (int32_t i = 0; i < catalogue->listed.count; i++)
+        if (dd_word_index(catalogue->listed.at[i]->aliases, word) >= 0)
+            return catalogue->listed.at[i];
+    return NULL;
+}
+
+bool dd_catalogue_knows(struct dd_catalogue *catalogue, const char *word)
+{
+    char path[PATH_MAX];
+    return ends_in_lua(word) || locate(word, path) || by_alias(catalogue, word);
+}
+
+enum dd_status dd_catalogue_find(struct dd_catalogue *catalogue, const char *word,
+                                 const struct dd_rule **rule, struct dd_error *err)
+{
+    char path[PATH_MAX];
+    if (strchr(word, '/') || ends_in_lua(word))
+        return load(catalogue, word, rule, err);
+    if (locate(word, path))
+        return load(catalogue, path, rule, err);
+    const struct dd_rule *aliased = by_alias(catalogue, word);
+    if (aliased) {
+        *rule = aliased;
+        return DD_OK;
+    }
+    complete(catalogue);
+    struct dd_suggestion suggestion = {.word = word};
+    for (int32_t i = 0; i < catalogue->listed.count; i++) {
+        dd_suggestion_offer(&suggestion, catalogue->listed.at[i]->name);
+        for (const char **alias = catalogue->listed.at[i]->aliases; *alias; alias++)
+            dd_suggestion_offer(&suggestion, *alias);
+    }
+    return dd_fail(err, DD_BAD_INPUT,
+                   "there is no optimization '%.100s'%s; daydream-whatif --list shows them all",
+                   word, dd_suggestion_hint(&suggestion));
+}
+
+enum dd_status dd_catalogue_list(struct dd_catalogue *catalogue,
+                                 const struct dd_rule *const **rules, int32_t *count,
+                                 struct dd_notes *warnings, struct dd_error *err)
+{
+    char folder[PATH_MAX];
+    DD_TRY(dd_path_shipped("optimizations", folder, err));
+    complete(catalogue);
+    dd_notes_append(warnings, &catalogue->unreadable);
+    *rules = catalogue->listed.at;
+    *count = catalogue->listed.count;
+    return DD_OK;
+}
