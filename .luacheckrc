@@ -7,6 +7,8 @@ read_globals = {
   "memory",
   "ms",
   "network",
+  "show",
   "us",
   "use",
+  "words",
 }

@@ -8,3 +8,4 @@ rule-pages: all
 	$(srcdir)/scripts/write-rule-pages ./daydream-whatif $(srcdir)/docs/optimizations
 .PHONY: rule-pages
 EXTRA_DIST += docs/costs.md
+EXTRA_DIST += docs/writing-rules.md

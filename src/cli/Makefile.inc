@@ -1,10 +1,10 @@
 command_sources = src/cli/command.c src/cli/command.h
 command_sources += src/cli/options.c src/cli/options.h
 
-EXTRA_PROGRAMS += daydream-explain
+bin_PROGRAMS += daydream-explain
 daydream_explain_SOURCES = src/cli/explain.c $(command_sources)
 
-EXTRA_PROGRAMS += daydream-whatif
+bin_PROGRAMS += daydream-whatif
 daydream_whatif_SOURCES = src/cli/whatif.c $(command_sources)
 
 EXTRA_PROGRAMS += daydream-profile

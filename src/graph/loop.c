@@ -1,5 +1,6 @@
 /* From the whole trace's graph to a loop of the steps used. */
 #include "graph/edit.h"
+#include "graph/work.h"
 
 #include <stdlib.h>
 
@@ -112,5 +113,5 @@ enum dd_status dd_graph_close_loop(struct dd_graph *graph, struct dd_error *err)
     graph->step_count = graph->trace->last_step - graph->trace->first_step + 1;
     for (int32_t lane = 0; lane < lanes; lane++)
         graph->lanes.at[lane].ready_ns = 0;
-    return DD_OK;
+    return dd_graph_estimate_work(graph, err);
 }

@@ -26,6 +26,7 @@ struct dd_rule {
     const char *summary, *how;
     const char *group; /* "optimization", "job", "research" or "tool" */
     const char *models, *leaves_out, *validated, *paper;
+    const char *role; /* what the advisor uses it for, such as "profiler-overhead" */
     const char **aliases, **needs;
     const char **advise; /* sets of KEY=VALUE words for the advisor to try; "" for the defaults */
     DD_ARRAY(struct dd_parameter_spec) parameters; /* by name, assumptions last */
