@@ -38,3 +38,4 @@ tests_time_kernels_SOURCES = tests/time_kernels.c
 tests_unit_tests_SOURCES += tests/unit/report_test.c
 EXTRA_DIST += tests/cli/test_commands.py tests/cli/test_explain.py tests/cli/test_whatif.py
 EXTRA_DIST += tests/cli/test_costs.py
+EXTRA_DIST += tests/cli/test_databases.py
