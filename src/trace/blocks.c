@@ -9,14 +9,14 @@
 enum {
     FEWEST_BLOCKS = 3,
     /* Searching is dear, and a model that shows no blocks in its first passes has none. */
-    MOST_SEARCHES = 8,
+    MOST_FAILURES = 8,
 };
 
 struct finder {
     struct dd_analysis *analysis;
     int32_t *call_layers; /* one more than each call's layer */
     int32_t first_layer;
-    int32_t periods[DD_PHASE_COUNT], searches[DD_PHASE_COUNT];
+    int32_t periods[DD_PHASE_COUNT], failures[DD_PHASE_COUNT];
     int32_t forward_blocks; /* of the latest forward pass */
 };
 
@@ -33,25 +33,57 @@ static bool reserve_layers(struct finder *finder, int32_t blocks)
     return true;
 }
 
+static bool covers(struct dd_repeat repeat, int32_t count)
+{
+    return repeat.period && repeat.end - repeat.begin > 0.75 * count &&
+           repeat.end - repeat.begin >= FEWEST_BLOCKS * repeat.period;
+}
+
+/* A compiler may pick different kernels for the same product in different blocks. Where attention
+ * kernels keep the beat, the others' names can be forgotten. False where there are none. */
+static bool forget_names(struct dd_symbol *pass, int32_t count)
+{
+    bool attends = false;
+    for (int32_t i = 0; i < count; i++)
+        if (pass[i].class_ == DD_CLASS_ATTENTION)
+            attends = true;
+        else
+            pass[i].name = 0;
+    return attends;
+}
+
+/* Tries the period of the pass before, and then searches. */
+static bool find_blocks(struct finder *finder, const struct dd_symbol *pass, int32_t count,
+                        struct dd_repeat *repeat)
+{
+    enum dd_phase phase = pass->phase;
+    if (finder->periods[phase])
+        *repeat = dd_longest_repeat(pass, count, finder->periods[phase]);
+    if (covers(*repeat, count) || finder->failures[phase] == MOST_FAILURES)
+        return true;
+    if (!dd_find_repeat(pass, count, repeat))
+        return false;
+    if (covers(*repeat, count))
+        finder->periods[phase] = repeat->period;
+    else
+        finder->failures[phase]++;
+    return true;
+}
+
 /* `pass` is the heavy launches of one forward or backward pass. A block runs from its first of
  * those to the next block's, and the last as far as the one before it did. */
-static bool mark_pass(struct finder *finder, const struct dd_symbol *pass, int32_t count)
+static bool mark_pass(struct finder *finder, struct dd_symbol *pass, int32_t count)
 {
     enum dd_phase phase = pass->phase;
     struct dd_repeat repeat = {0};
-    if (finder->periods[phase])
-        repeat = dd_longest_repeat(pass, count, finder->periods[phase]);
-    if (repeat.end - repeat.begin <= count / 2 && finder->searches[phase] < MOST_SEARCHES) {
-        finder->searches[phase]++;
-        if (!dd_find_repeat(pass, count, &repeat))
-            return false;
-        finder->periods[phase] = repeat.period;
-    }
-    int32_t length = repeat.end - repeat.begin;
-    int32_t blocks = length > count / 2 ? length / repeat.period : 0;
+    if (!find_blocks(finder, pass, count, &repeat) ||
+        (!covers(repeat, count) && forget_names(pass, count) &&
+         !find_blocks(finder, pass, count, &repeat)))
+        return false;
+    int32_t blocks = covers(repeat, count) ? (repeat.end - repeat.begin) / repeat.period : 0;
     if (phase == DD_PHASE_FORWARD)
         finder->forward_blocks = blocks;
-    if (blocks < FEWEST_BLOCKS || blocks != finder->forward_blocks)
+    if (!blocks || blocks != finder->forward_blocks)
         return true;
     const struct dd_symbol *first = pass + repeat.begin;
     for (int32_t block = 0; block < blocks; block++, first += repeat.period) {
@@ -81,7 +113,7 @@ static bool mark_rank(struct finder *finder, int32_t rank)
         if (symbols[i].heavy)
             symbols[count++] = symbols[i];
     for (int32_t begin = 0, end = 0; marked && begin < count; begin = end) {
-        const struct dd_symbol *first = &symbols[begin];
+        struct dd_symbol *first = &symbols[begin];
         int32_t step = dd_step_at(trace, rank, first->start_ns);
         while (end < count && symbols[end].phase == first->phase &&
                trace->calls.at[symbols[end].call].lane == trace->calls.at[first->call].lane &&

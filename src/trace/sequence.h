@@ -10,7 +10,7 @@ struct dd_symbol {
     dd_name name;             /* for a launch, its first GPU operation's */
     int32_t scope, call;
     int32_t heavy_count; /* how many symbols are heavy, up to and with this one */
-    uint8_t phase;
+    uint8_t class_, phase;
     bool heavy;
     bool opens; /* the kind of work that a forward pass begins with */
 };
