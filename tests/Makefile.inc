@@ -44,3 +44,5 @@ tests_unit_tests_SOURCES += tests/unit/trace_builder.h
 tests_unit_tests_SOURCES += tests/unit/steps_test.c
 tests_unit_tests_SOURCES += tests/unit/repairs_test.c
 tests_unit_tests_SOURCES += tests/unit/layers_test.c
+EXTRA_DIST += tests/cupti/build tests/cupti/driver.c tests/cupti/program.c
+EXTRA_DIST += tests/cupti/scripted.c tests/cupti/scripted.h

@@ -7,5 +7,5 @@ daydream_explain_SOURCES = src/cli/explain.c $(command_sources)
 bin_PROGRAMS += daydream-whatif
 daydream_whatif_SOURCES = src/cli/whatif.c $(command_sources)
 
-EXTRA_PROGRAMS += daydream-profile
+bin_PROGRAMS += daydream-profile
 daydream_profile_SOURCES = src/cli/profile.c $(command_sources)
