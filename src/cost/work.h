@@ -54,7 +54,8 @@ struct dd_work {
         struct dd_gemm gemm;
         struct dd_convolution convolution;
         struct dd_attention attention;
-        double elements; /* read and written, in the streaming models */
+        double elements;      /* read and written, in the streaming models */
+        double dimensions[8]; /* the numbers that each of those begins with */
     };
 };
 

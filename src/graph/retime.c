@@ -1,9 +1,8 @@
 #include "graph/retime.h"
 
-#include <math.h>
+#include "graph/edit.h"
 
-/* About eleven days: far beyond any kernel, and safe to add up. */
-static const double LONGEST_NS = 1e15;
+#include <math.h>
 
 static double kernel_ns(const struct dd_graph *graph, const struct dd_gpu *gpu,
                         struct dd_task *task, const struct dd_change *change)
@@ -52,7 +51,7 @@ void dd_task_retime(const struct dd_graph *graph, const struct dd_gpu *gpu, stru
         return;
     double time_ns = task->kind == DD_TASK_KERNEL ? kernel_ns(graph, gpu, task, change)
                                                   : copy_ns(gpu, task, change);
-    task->duration_ns = llround(fmin(time_ns, LONGEST_NS));
+    task->duration_ns = llround(fmin(time_ns, DD_LONGEST_TASK_NS));
     task->size *= (float)change->samples;
     if (change->precision)
         task->precision = change->precision;

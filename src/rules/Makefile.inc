@@ -14,3 +14,4 @@ libdaydream_a_SOURCES += src/rules/bind_selection.c
 libdaydream_a_SOURCES += src/rules/bind_edit.c
 libdaydream_a_SOURCES += src/rules/bind_trace.c
 libdaydream_a_SOURCES += src/rules/bind_answer.c
+libdaydream_a_SOURCES += src/rules/bind_cost.c

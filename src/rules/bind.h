@@ -105,5 +105,6 @@ void dd_bind_selections(lua_State *lua);
 void dd_bind_edits(lua_State *lua);
 void dd_bind_trace(lua_State *lua);
 void dd_bind_answer(lua_State *lua);
+void dd_bind_cost(lua_State *lua);
 
 #endif
