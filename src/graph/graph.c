@@ -1,5 +1,7 @@
 #include "graph/graph.h"
 
+#include "graph/work.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -58,6 +60,7 @@ struct dd_graph *dd_graph_copy(const struct dd_graph *graph)
     copy->latency_ns = graph->latency_ns;
     copy->gap_ns = graph->gap_ns;
     copy->samples = graph->samples;
+    copy->estimates = dd_estimates_share(graph->estimates);
     return copy;
 }
 
@@ -65,6 +68,7 @@ void dd_graph_free(struct dd_graph *graph)
 {
     if (!graph)
         return;
+    dd_estimates_release(graph->estimates);
     dd_names_clear(&graph->names);
     free(graph->tasks.at);
     free(graph->lanes.at);
