@@ -166,7 +166,7 @@ static void count_scopes(struct tally *tally)
 static char *row_name(const struct tally *tally, int32_t key)
 {
     if (key == 0)
-        return strdup("(unattributed)");
+        return strdup(DD_UNATTRIBUTED);
     if (tally->by == DD_BY_PHASE || tally->by == DD_BY_CLASS)
         return strdup((tally->by == DD_BY_PHASE ? dd_phase_words : dd_class_words)[key - 1]);
     char *name = NULL;

@@ -16,6 +16,8 @@ enum dd_grouping {
 
 extern const char *const dd_grouping_words[];
 
+#define DD_UNATTRIBUTED "(unattributed)"
+
 /* Per step, and but for the critical path the mean over ranks. */
 struct dd_row_times {
     double gpu_ns, host_ns, critical_ns;
@@ -33,7 +35,7 @@ struct dd_row {
 
 struct dd_breakdown {
     enum dd_grouping by;
-    DD_ARRAY(struct dd_row) rows; /* most critical first; one is always "(unattributed)" */
+    DD_ARRAY(struct dd_row) rows; /* most critical first; one is always DD_UNATTRIBUTED */
 };
 
 /* Clear `breakdown` whatever the status. O(tasks + events). */

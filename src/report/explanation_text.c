@@ -2,14 +2,23 @@
 #include "report/answer_text.h"
 
 #include <math.h>
+#include <string.h>
 
 enum {
     OVERVIEW_ROWS = 6,
     USUAL_ROWS = 25
 };
 
-static const char *const titles[] = {"phase",        "layer",  "range", "operator",
-                                     "kernel class", "kernel", "step"};
+static const struct {
+    const char *title, *last;
+} columns[] = {
+    [DD_BY_PHASE] = {"phase", "host|GPU ops"},
+    [DD_BY_LAYER] = {"layer", "forward|backward|host"},
+    [DD_BY_RANGE] = {"range", "host|calls"},
+    [DD_BY_OPERATOR] = {"operator", "host|calls"},
+    [DD_BY_CLASS] = {"kernel class", "host|GPU ops"},
+    [DD_BY_KERNEL] = {"kernel", "host|calls"},
+};
 
 static bool is_empty(const struct dd_row *row)
 {
@@ -21,9 +30,9 @@ static void write_breakdown(struct dd_page *page, const struct dd_breakdown *bre
 {
     bool halves = breakdown->by == DD_BY_LAYER;
     struct dd_table table = {.page = page, .layout = halves ? "lrrrrrr" : "lrrrrr"};
-    dd_page_heading(page, "By %s, per step", titles[breakdown->by]);
-    dd_table_titles(&table,
-                    halves ? "|critical||GPU|forward|backward|host" : "|critical||GPU|host|calls");
+    dd_page_heading(page, "By %s, per step", columns[breakdown->by].title);
+    dd_table_titles(&table, "|critical||GPU");
+    dd_table_titles(&table, columns[breakdown->by].last);
     int32_t rows = 0;
     for (int32_t i = 0; i < breakdown->rows.count; i++) {
         const struct dd_row *row = &breakdown->rows.at[i];
@@ -43,6 +52,9 @@ static void write_breakdown(struct dd_page *page, const struct dd_breakdown *bre
     }
     dd_table_finish(&table);
     dd_text_more_rows(page, rows - limit);
+    bool of_gpu = breakdown->by == DD_BY_CLASS || breakdown->by == DD_BY_KERNEL;
+    if (of_gpu && !strcmp(breakdown->rows.at[0].name, DD_UNATTRIBUTED))
+        dd_page_say(page, 2, "The first row is all but GPU work and its launches; --by op divides it.");
 }
 
 /* In the order of time, and each step whole, where a row holds its share of the mean step. */
@@ -52,7 +64,7 @@ static void write_steps(struct dd_page *page, const struct dd_breakdown *breakdo
     int32_t count = trace->last_step - trace->first_step + 1;
     struct dd_table table = {.page = page, .layout = "llrrrrr"};
     dd_page_heading(page, "By step");
-    dd_table_titles(&table, "||measured|critical|GPU|host|calls");
+    dd_table_titles(&table, "||measured|critical|GPU|host|GPU ops");
     for (int32_t step = trace->first_step; step < trace->first_step + DD_MIN(count, limit); step++)
         for (int32_t i = 0; i < breakdown->rows.count; i++) {
             const struct dd_row *row = &breakdown->rows.at[i];

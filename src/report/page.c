@@ -216,7 +216,17 @@ void dd_table_finish(struct dd_table *table)
 
 struct dd_quantity_text dd_show_quantity(enum dd_quantity quantity, double value)
 {
-    return isfinite(value) ? dd_quantity_format(quantity, value) : (struct dd_quantity_text){"-"};
+    if (!isfinite(value))
+        return (struct dd_quantity_text){"-"};
+    struct dd_quantity_text exact = dd_quantity_format(quantity, value), out;
+    if (quantity == DD_QUANTITY_NUMBER || fabs(value) < 1000)
+        return exact;
+    /* Always three figures, so that a column of them reads evenly. */
+    char *unit;
+    double number = strtod(exact.text, &unit);
+    int decimals = (fabs(number) < 100) + (fabs(number) < 10);
+    snprintf(out.text, sizeof out.text, "%.*f%s", decimals, number, unit);
+    return out;
 }
 
 struct dd_quantity_text dd_show_share(double fraction)
