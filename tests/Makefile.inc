@@ -46,3 +46,4 @@ tests_unit_tests_SOURCES += tests/unit/repairs_test.c
 tests_unit_tests_SOURCES += tests/unit/layers_test.c
 EXTRA_DIST += tests/cupti/build tests/cupti/driver.c tests/cupti/program.c
 EXTRA_DIST += tests/cupti/scripted.c tests/cupti/scripted.h
+EXTRA_DIST += tests/cli/test_advisor.py

@@ -9,12 +9,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const size_t LARGEST_ROLES_FILE = 1 << 20;
+static const size_t LARGEST_FILE = 1 << 20;
 
 struct advisor {
     struct dd_advice *advice;
     const struct dd_study *study;
     struct dd_catalogue *catalogue;
+    const struct dd_rule *const *rules;
+    int32_t rule_count;
     struct dd_graph *unprofiled; /* the loop without the profiler's overhead; NULL when unknown */
 };
 
@@ -81,10 +83,8 @@ static bool read_scenario(struct advisor *advisor, const char *name, const char 
 
 static enum dd_status rank_rules(struct advisor *advisor, struct dd_error *err)
 {
-    const struct dd_rule *const *rules;
-    int32_t count;
-    DD_TRY(dd_catalogue_list(advisor->catalogue, &rules, &count, &advisor->advice->warnings, err));
-    for (int32_t i = 0; i < count; i++) {
+    const struct dd_rule *const *rules = advisor->rules;
+    for (int32_t i = 0; i < advisor->rule_count; i++) {
         if (strcmp(rules[i]->group, "optimization") != 0)
             continue;
         for (const char **settings = rules[i]->advise; *settings; settings++) {
@@ -97,6 +97,18 @@ static enum dd_status rank_rules(struct advisor *advisor, struct dd_error *err)
         }
     }
     return DD_OK;
+}
+
+static void remove_profiler(struct advisor *advisor)
+{
+    for (int32_t i = 0; i < advisor->rule_count && !advisor->unprofiled; i++) {
+        struct dd_scenario scenario = {0};
+        if (!strcmp(advisor->rules[i]->role, "profiler-overhead") &&
+            read_scenario(advisor, advisor->rules[i]->name, "", &scenario))
+            advisor->advice->unprofiled_step_ns =
+                dd_scenario_step_ns(advisor->study->loop, &scenario, &advisor->unprofiled);
+        dd_scenario_clear(&scenario);
+    }
 }
 
 static const char *text_at(const cJSON *object, const char *key)
@@ -118,25 +130,19 @@ static enum dd_status add_ceiling(struct advisor *advisor, const cJSON *entry, s
     return status;
 }
 
-static enum dd_status read_roles(struct advisor *advisor, struct dd_error *err)
+static enum dd_status add_ceilings(struct advisor *advisor, struct dd_error *err)
 {
     char path[PATH_MAX], *text;
-    DD_TRY(dd_path_shipped("data/advisor.json", path, err));
-    DD_TRY(dd_file_read(path, LARGEST_ROLES_FILE, &text, NULL, err));
-    cJSON *roles = cJSON_Parse(text);
+    DD_TRY(dd_path_shipped("data/ceilings.json", path, err));
+    DD_TRY(dd_file_read(path, LARGEST_FILE, &text, NULL, err));
+    cJSON *ceilings = cJSON_Parse(text);
     free(text);
-    if (!roles)
+    if (!ceilings)
         return dd_fail(err, DD_BAD_INPUT, "%s is not JSON; install Daydream again", path);
-    struct dd_scenario scenario = {0};
-    if (read_scenario(advisor, NULL, text_at(roles, "without_profiler"), &scenario))
-        advisor->advice->unprofiled_step_ns =
-            dd_scenario_step_ns(advisor->study->loop, &scenario, &advisor->unprofiled);
-    dd_scenario_clear(&scenario);
     enum dd_status status = DD_OK;
-    const cJSON *ceilings = cJSON_GetObjectItemCaseSensitive(roles, "ceilings");
     for (int i = 0; !status && i < cJSON_GetArraySize(ceilings); i++)
         status = add_ceiling(advisor, cJSON_GetArrayItem(ceilings, i), err);
-    cJSON_Delete(roles);
+    cJSON_Delete(ceilings);
     return status;
 }
 
@@ -177,9 +183,11 @@ enum dd_status dd_advice_make(struct dd_advice *advice, const struct dd_study *s
 {
     *advice = (struct dd_advice){.unprofiled_step_ns = NAN};
     struct advisor advisor = {.advice = advice, .study = study, .catalogue = catalogue};
-    enum dd_status status = read_roles(&advisor, err);
-    if (!status)
-        status = rank_rules(&advisor, err);
+    DD_TRY(
+        dd_catalogue_list(catalogue, &advisor.rules, &advisor.rule_count, &advice->warnings, err));
+    DD_TRY(add_ceilings(&advisor, err));
+    remove_profiler(&advisor);
+    enum dd_status status = rank_rules(&advisor, err);
     sort_results(&advice->ranked);
     if (!status)
         status = combine(&advisor, err);

@@ -1,5 +1,5 @@
 /* The advisor: every optimization that applies, ranked, and the best combination of them. Rule
- * files say what to try, and data/advisor.json names the scenarios that it measures them by. */
+ * files say what to try, and data/ceilings.json has the scenarios of the ceilings. */
 #ifndef DD_ANSWER_ADVICE_H
 #define DD_ANSWER_ADVICE_H
 

@@ -110,7 +110,8 @@ static void write_steps(struct dd_page *page, const struct dd_trace *trace)
         snprintf(labels, sizeof labels, " (%.100s to %.100s)", first, last);
     else if (*first)
         snprintf(labels, sizeof labels, " (%.100s)", first);
-    dd_page_say(page, 2, "Found %d step%s (%s), counted from 0; used %s%s.", trace->step_count, trace->step_count == 1 ? "" : "s", trace->step_source, used, labels);
+    dd_page_say(page, 2, "Found %d step%s (%s), counted from 0; used %s%s.", trace->step_count,
+                trace->step_count == 1 ? "" : "s", trace->step_source, used, labels);
 }
 
 static void write_study(struct dd_page *page, const char *title, const struct dd_study *study)

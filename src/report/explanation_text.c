@@ -54,7 +54,8 @@ static void write_breakdown(struct dd_page *page, const struct dd_breakdown *bre
     dd_text_more_rows(page, rows - limit);
     bool of_gpu = breakdown->by == DD_BY_CLASS || breakdown->by == DD_BY_KERNEL;
     if (of_gpu && !strcmp(breakdown->rows.at[0].name, DD_UNATTRIBUTED))
-        dd_page_say(page, 2, "The first row is all but GPU work and its launches; --by op divides it.");
+        dd_page_say(page, 2,
+                    "The first row is all but GPU work and its launches; --by op divides it.");
 }
 
 /* In the order of time, and each step whole, where a row holds its share of the mean step. */

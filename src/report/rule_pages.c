@@ -87,7 +87,10 @@ static struct line help_of(const struct dd_parameter_spec *spec)
     struct line help;
     int length = (int)strlen(spec->help);
     length -= length && spec->help[length - 1] == '.';
-    if (spec->required)
+    if (spec->assumption && *spec->default_text && spec->low < spec->high)
+        snprintf(help.text, sizeof help.text, "%.*s (default: %s; error: %.2gx to %.3gx)", length,
+                 spec->help, spec->default_text, spec->low, spec->high);
+    else if (spec->required)
         snprintf(help.text, sizeof help.text, "%.*s (required)", length, spec->help);
     else if (*spec->default_text)
         snprintf(help.text, sizeof help.text, "%.*s (default: %s)", length, spec->help,
@@ -301,6 +304,7 @@ void dd_json_rule(struct dd_json object, const struct dd_rule *rule)
     dd_json_string(object, "group", rule->group);
     dd_json_string(object, "path", rule->path);
     dd_json_known(object, "how", rule->how);
+    dd_json_known(object, "role", rule->role);
     add_words(object, "aliases", rule->aliases);
     add_words(object, "needs", rule->needs);
     add_words(object, "advise", rule->advise);

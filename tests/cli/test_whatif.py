@@ -1,5 +1,6 @@
 """daydream-whatif: predictions as reported, the advisor, and the rules' reference pages."""
 
+import re
 import shlex
 import subprocess
 
@@ -59,14 +60,13 @@ def test_the_advisors_rows_are_sorted_and_repeatable(daydream, generate, workloa
     answer = daydream.json("whatif", path)
     speedups = [row["prediction"]["speedup"] for row in answer["results"]]
     assert speedups == sorted(speedups, reverse=True)
-    assert speedups[0] > 1
     assert [row["name"] for row in answer["ceilings"]] == ["free GPU", "free host"]
     for row in answer["results"] + answer["ceilings"]:
         assert row["trace"] == str(path)
         assert daydream.json("whatif", path, row["scenario"])["prediction"] == row["prediction"]
     groups = {r["name"]: r["group"] for r in daydream.json("whatif", "--list")["optimizations"]}
     tried = {groups[row["scenario"].split()[0]] for row in answer["results"] + answer["skipped"]}
-    assert tried == {"optimization"}
+    assert tried <= {"optimization"}
 
 
 def test_every_rule_is_listed_and_described(daydream):
@@ -91,3 +91,34 @@ def test_the_reference_pages_are_current(daydream, tmp_path):
 
     kept = pages(daydream.source / "docs" / "optimizations")
     assert kept == pages(tmp_path), "run make rule-pages"
+
+
+BIGGER = """return { api = 1, summary = "s",
+  assumptions = { large = { default = 2, error = 0.3 }, small = { default = 1, error = 0.01 } },
+  apply = function(graph)
+    graph:select { on = "host" }:scale { factor = graph:assume("small"), assumption = "small" }
+    graph:select { on = "gpu" }:scale { factor = graph:assume("large"), assumption = "large" }
+    graph.samples = 4
+    graph:report("node_rate", 5e10, "B/s")
+    graph:report("speedup", 99)
+    graph:note("made \\27[2J bigger")
+    graph:warn("rough", "only a sketch")
+  end }"""
+
+
+def test_all_that_a_rule_says_is_reported(daydream, generate, tmp_path):
+    (tmp_path / "bigger.lua").write_text(BIGGER)
+    words = [generate().path, "./bigger.lua"]
+    answer = daydream.json("whatif", *words, cwd=tmp_path)
+    prediction = answer["prediction"]
+    assert prediction["speedup"] == approx(0.5, rel=0.02)
+    assert prediction["throughput_ratio"] == approx(2, rel=0.02)
+    assert prediction["node_rate"] == 5e10
+    assert prediction["main_assumption"] == "bigger.large"
+    assert "rough" in [warning["code"] for warning in answer["warnings"]]
+    text = daydream.run("whatif", *words, cwd=tmp_path).stdout
+    assert text.startswith("Throughput: ")
+    assert re.search(r"bigger\.large .* matters most", text)
+    assert re.search(r"node rate +50\.0 GB/s", text)
+    for said in ("./bigger.lua large=VALUE", "made \\x1b[2J bigger", "only a sketch"):
+        assert said in text

@@ -1,0 +1,99 @@
+"""The advisor's search, over rules whose gains are known."""
+
+import pytest
+from pytest import approx
+
+RULE = 'return {{ api = 1, summary = "s", {header} apply = function(graph, params) {body} end }}'
+
+
+def scaling(on, speedup):
+    return f'graph:select {{ on = "{on}" }}:scale {{ speedup = {speedup} }}'
+
+
+@pytest.fixture(scope="module")
+def shipped(daydream):
+    rules = daydream.json("whatif", "--list")["optimizations"]
+    return [rule["name"] for rule in rules if rule["advise"] or rule["role"]]
+
+
+@pytest.fixture
+def advise(daydream, shipped, tmp_path):
+    """Runs the advisor with the shipped rules hidden. A rule is a body, or a (header, body)."""
+
+    def run(trace, text=False, **rules):
+        for name in shipped:
+            (tmp_path / f"{name}.lua").write_text(RULE.format(header="", body=""))
+        for name, rule in rules.items():
+            header, body = rule if isinstance(rule, tuple) else ('advise = { "" },', rule)
+            source = RULE.format(header=f'how = "use_{name}()", {header}', body=body)
+            (tmp_path / f"{name}.lua").write_text(source)
+        env = {"DAYDREAM_PATH": tmp_path}
+        if text:
+            return daydream.run("whatif", trace.path, env=env).stdout
+        return daydream.json("whatif", trace.path, env=env)
+
+    return run
+
+
+def scenarios(rows):
+    return [row["scenario"] for row in rows]
+
+
+def test_a_gain_that_needs_another_joins_the_combination(advise, generate):
+    rules = {
+        "device": scaling("gpu", 1000),
+        "cpu": scaling("host", 2),
+        "worse": scaling("gpu", 0.5),
+    }
+    answer = advise(generate(), **rules)
+    assert scenarios(answer["results"]) == ["device cpu", "device", "cpu", "worse"]
+    assert answer["results"][2]["prediction"]["speedup"] == approx(1, abs=0.01)
+    assert answer["scenario"] == "device cpu"
+    assert answer["prediction"] == answer["results"][0]["prediction"]
+    assert answer["results"][0]["how"] == ["use_device()", "use_cpu()"]
+    text = advise(generate(), text=True, **rules)
+    assert text.count("use_device()") == text.count("use_cpu()") == 1
+    assert "use_worse()" not in text
+
+
+def test_a_pair_is_found_where_neither_gains_alone(advise, generate):
+    unlock = scaling("host", 1.01) + ' graph:set("ready", 1)'
+    locked = 'if not graph:get("ready") then return graph:does_not_apply("not yet") end '
+    idle = scaling("input", 1.5)
+    answer = advise(generate(), first=unlock, second=locked + scaling("gpu", 1.5), idle=idle)
+    assert answer["scenario"] == "first second"
+    assert scenarios(answer["skipped"]) == ["second"]
+
+
+def test_one_parameter_set_of_a_rule_is_combined(advise, generate):
+    header = 'advise = { "by=1.2", "by=1.5" }, parameters = { by = { default = 1 } },'
+    answer = advise(generate(), tuned=(header, scaling("gpu", "params.by")))
+    assert scenarios(answer["results"]) == ["tuned by=1.5", "tuned by=1.2"]
+    assert answer["results"][0]["parameters"] == {"tuned.by": 1.5}
+    assert answer["scenario"] == "tuned by=1.5"
+
+
+def test_other_groups_refusals_and_faults_do_not_rank(advise, generate):
+    rules = {
+        "bigger": ('advise = { "" }, group = "job",', scaling("gpu", 2)),
+        "novel": ('advise = { "" }, group = "research",', scaling("gpu", 2)),
+        "refuses": 'graph:cannot_answer("record shapes")',
+        "faulty": 'error("oops")',
+    }
+    answer = advise(generate(), **rules)
+    (faulty,), (refuses,) = answer["results"], answer["skipped"]
+    assert (faulty["scenario"], faulty["error"]["code"]) == ("faulty", "bad_input")
+    assert (refuses["scenario"], refuses["error"]["code"]) == ("refuses", "cannot_answer")
+    assert (answer["scenario"], answer["prediction"]["speedup"]) == ("", 1)
+    text = advise(generate(), text=True, **rules)
+    assert "no optimization that was tried shortens it" in text
+    assert "record shapes" in text and "oops" in text
+
+
+def test_the_profilers_share_of_a_host_gain(advise, generate):
+    trace = generate(workload="host-bound")
+    assert advise(trace, cpu=scaling("host", 1.2))["results"][0]["profiler_share"] is None
+    overhead = ('role = "profiler-overhead",', scaling("host", 1.25))
+    answer = advise(trace, cpu=scaling("host", 1.2), overhead=overhead)
+    assert answer["unprofiled_step_us"] == approx(answer["baseline"]["step_us"] / 1.25, rel=0.01)
+    assert answer["results"][0]["profiler_share"] == approx(0.2, abs=0.02)
