@@ -75,20 +75,35 @@ static bool is_json(const struct dd_source *source)
     return at == source->head_length || source->head[at] == '{' || source->head[at] == '[';
 }
 
+/* Passes any lines, such as a script's output, that come before a trace. Gives their length. */
+static size_t skip_preamble(struct dd_source *source)
+{
+    const char *start = memmem(source->head, source->head_length, "\n{", 2);
+    if (!start ||
+        !(head_holds(source, "\"schemaVersion\"") || head_holds(source, "\"traceEvents\"")))
+        return 0;
+    return source->head_used = (size_t)(start + 1 - source->head);
+}
+
 /* An XSpace is a protocol buffer that opens with its first plane, which has a name. */
 static bool is_xplane(const struct dd_source *source)
 {
-    return begins(source, MAGIC("\n")) && !head_holds(source, "\"") &&
-           (head_holds(source, "/host:") || head_holds(source, "/device:"));
+    const char *name = memchr(source->head, '/', DD_MIN(source->head_length, 16));
+    return begins(source, MAGIC("\n")) && name &&
+           (!strncmp(name, "/host:", 6) || !strncmp(name, "/device:", 8));
 }
 
-static enum dd_status read_json(struct dd_file *file, struct dd_error *err)
+static enum dd_status read_json(struct dd_file *file, size_t preamble, struct dd_error *err)
 {
     if (file->read_ahead)
         DD_TRY(dd_source_add_read_ahead(&file->source, err));
     bool is_trace = true;
     enum dd_status status = dd_kineto_read(file->source, &file->parts, &is_trace, err);
     file->verdict = is_trace ? DD_FILE_TRACE : DD_FILE_REFUSED;
+    if (status == DD_OK && preamble)
+        dd_notes_add(&file->parts.list.at[0].trace->warnings, "other_text",
+                     "%s: left out the %zu bytes that come before the trace",
+                     basename(file->source->path), preamble);
     return status;
 }
 
@@ -163,10 +178,13 @@ enum dd_status dd_file_import(struct dd_file *file, struct dd_error *err)
     if (begins(source, MAGIC("SQLite format 3\0")))
         return read_through_disk(file, false, err);
     if (is_json(source))
-        return read_json(file, err);
+        return read_json(file, 0, err);
     if (begins(source, MAGIC("NVIDIA Tegra Profiler Report")) || is_named(source, ".nsys-rep") ||
         is_named(source, ".qdrep"))
         return read_through_disk(file, true, err);
+    size_t preamble = skip_preamble(file->source);
+    if (preamble)
+        return read_json(file, preamble, err);
     file->verdict = DD_FILE_UNRELATED;
     return dd_fail(err, DD_BAD_INPUT,
                    "%s is not a trace: pass PyTorch profiler JSON, an Nsight Systems SQLite export "

@@ -161,7 +161,7 @@ bool dd_json_scaled(struct dd_json_value value, int shift, int64_t *number)
         return false;
     struct decimal decimal = {.exponent = shift};
     at = read_digits(at, end, false, &decimal);
-    if (at < end && (*at == '.' || *at == ','))
+    if (at < end && (*at == '.' || (*at == ',' && shift)))
         at = read_digits(at + 1, end, true, &decimal);
     if (at < end && (*at | 0x20) == 'e')
         at = read_exponent(at + 1, end, &decimal);

@@ -54,8 +54,8 @@ enum dd_json_next dd_json_lenient_key(struct dd_json *json, struct dd_json_value
 /* The `{` of the next thing that looks like a trace event, or `end`. */
 const char *dd_json_find_event(const char *at, const char *end);
 
-/* The number times 10^`shift`, rounded, with no floating point on the way. It may be quoted.
- * False if it is no number, or beyond 4.6e18 either way. */
+/* The number times 10^`shift`, rounded, with no floating point on the way. It may be quoted,
+ * and with a shift may have a decimal comma. False if it is no number, or is beyond 4.6e18. */
 bool dd_json_scaled(struct dd_json_value value, int shift, int64_t *number);
 
 /* For walking what is inside a DD_JSON_NESTED value; empty for any other. */

@@ -64,24 +64,33 @@ static bool ends_value(const char *at, const char *end)
 }
 
 /* The end of the damaged value at `start`, or NULL. Text that looks like a dictionary holds
- * false ends, so one outside all brackets is preferred. */
+ * false ends, so one outside all brackets is preferred. An end inside what looks like an event
+ * is no use, since that one may be sound and have overwritten the rest of ours. */
 static const char *find_value_end(struct dd_json *json, const char *start)
 {
     bool quoted = *start == '"';
     const char *first = NULL, *at = start + quoted;
+    uint64_t braces = 0; /* a bit for each open bracket, the innermost lowest */
+    bool in_event = false;
     for (int depth = 0; at < json->end && (!first || at - first < BALANCE_REACH); at++) {
         bool candidate = quoted ? *at == '"' : *at == ',' || *at == '}';
         if (candidate && ends_value(at + quoted, json->end)) {
             if (!depth)
                 return at + quoted;
-            first = first ? first : at + quoted;
+            first = first || in_event ? first : at + quoted;
         }
         if (depth <= 1 && is_between_events(at))
             break;
-        if (*at == '{' || *at == '[')
+        if (*at == '{' || *at == '[') {
+            in_event |= opens_event(at);
+            braces = braces << 1 | (*at == '{');
             depth++;
-        else if ((*at == '}' || *at == ']') && depth)
-            depth--;
+        } else if ((*at == '}' || *at == ']') && depth) {
+            if (first && (braces & 1) != (*at == '}'))
+                break;
+            braces >>= 1;
+            in_event &= --depth > 0;
+        }
     }
     json->at = at;
     return first;

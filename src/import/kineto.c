@@ -18,7 +18,8 @@ struct document {
     DD_ARRAY(char) window;
     const char *at, *end;
     bool exhausted; /* the window holds the last byte */
-    bool has_events, has_nodes, cut_off;
+    bool source_failed;
+    bool has_events, has_schema, has_nodes, cut_off;
     struct dd_kineto_reader reader;
     struct dd_event_vocabulary vocabulary;
 };
@@ -45,6 +46,7 @@ static bool read_more(struct document *document)
     document->at = text;
     document->end = text + kept + got;
     document->exhausted = got < wanted;
+    document->source_failed = !read;
     return read;
 }
 
@@ -156,28 +158,32 @@ static bool opens_events(struct dd_json_value key, const char *value)
     return dd_json_is(key, "traceEvents") && *value == '[';
 }
 
+/* The operators of an execution trace, as against a user's own metadata of that name. */
+static bool opens_nodes(const struct document *document, struct dd_json_value key,
+                        const char *value)
+{
+    size_t near = DD_MIN((size_t)(document->end - value), LOOKAHEAD_BYTES);
+    return dd_json_is(key, "nodes") && *value == '[' && !document->has_events &&
+           (document->has_schema || memmem(value, near, "\"inputs\"", 8) ||
+            memmem(value, near, "\"attrs\"", 7));
+}
+
 /* Stops before the value where that may be too large to hold. */
 static bool scan_metadata(struct document *document, struct dd_json *json, void *result)
 {
-    (void)document;
     struct metadata *item = result;
     if (dd_json_key(json, true, &item->key) != DD_JSON_MEMBER)
         return false;
     item->value = (struct dd_json_value){.text = json->at};
-    if (opens_events(item->key, json->at) || dd_json_is(item->key, "nodes"))
+    if (opens_events(item->key, json->at) || opens_nodes(document, item->key, json->at))
         return true;
-    if (!dd_json_value(json, &item->value))
+    /* A number at the very end may have lost digits. */
+    if (!dd_json_value(json, &item->value) || json->at == json->end)
         return false;
     const char *next = dd_json_skip_space(json->at);
     if (*next == ',')
         next = dd_json_skip_space(next + 1);
     return json->lenient || *next == '"' || *next == '}' || next == json->end;
-}
-
-static bool scan_value(struct document *document, struct dd_json *json, void *value)
-{
-    (void)document;
-    return dd_json_value(json, value);
 }
 
 /* Reads up to and past the closing brace. False if the text ends first. */
@@ -196,11 +202,11 @@ static bool read_members(struct document *document)
             document->at++;
             if (!read_events(document))
                 return false;
-        } else if (dd_json_is(item.key, "nodes")) {
-            document->has_nodes = *document->at == '[' && !document->has_events;
-            if (document->has_nodes || !scan_whole(document, scan_value, &item.value))
-                return false;
+        } else if (opens_nodes(document, item.key, item.value.text)) {
+            document->has_nodes = true;
+            return false;
         } else {
+            document->has_schema |= dd_json_is(item.key, "schema");
             dd_kineto_add_metadata(reader, item.key, item.value);
             reader->repaired += reader->damaged;
         }
@@ -320,7 +326,7 @@ static void read_remainder(struct document *document, struct dd_trace *trace)
     for (; find_token(document); document->at = document->end)
         bytes += document->end - document->at;
     if (bytes && !trace->cut_off)
-        dd_notes_add(&trace->warnings, "trailing_text",
+        dd_notes_add(&trace->warnings, "other_text",
                      "%s: left out the %lld bytes that follow the trace", file, (long long)bytes);
     if (document->reader.err->status == DD_OK && !trace->cut_off &&
         dd_source_ended_early(document->source))
@@ -346,7 +352,7 @@ enum dd_status dd_kineto_read(struct dd_source *source, struct dd_parts *parts, 
         if (!read_part(document, parts, err))
             break;
     }
-    *is_trace = document->has_events || parts->list.count > before;
+    *is_trace = document->has_events || document->source_failed || parts->list.count > before;
     if (err->status == DD_OK && parts->list.count == before)
         (void)dd_fail(err, DD_BAD_INPUT,
                       "%s holds only white space, or text that is not JSON: pass the file that "

@@ -82,12 +82,12 @@ static inline uint8_t slot_of(uint64_t head, uint32_t length)
     return (uint8_t)((head + length) * 0x9e3779b97f4a7c15U >> 56);
 }
 
-static void fill_words(struct dd_words *words, const struct spelling *spellings, size_t count)
+static void fill_words(struct dd_lexicon *words, const struct spelling *spellings, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
-        struct dd_word word = {.text = spellings[i].text,
-                               .length = (uint32_t)strlen(spellings[i].text),
-                               .meaning = spellings[i].meaning};
+        struct dd_lexeme word = {.text = spellings[i].text,
+                                 .length = (uint32_t)strlen(spellings[i].text),
+                                 .meaning = spellings[i].meaning};
         memcpy(&word.head, word.text, DD_MIN(word.length, sizeof word.head));
         uint8_t slot = slot_of(word.head, word.length);
         while (words->slots[slot].meaning)
@@ -97,11 +97,11 @@ static void fill_words(struct dd_words *words, const struct spelling *spellings,
 }
 
 /* 0 for a word that is not there. */
-static inline int look_up(const struct dd_words *words, struct dd_json_value value)
+static inline int look_up(const struct dd_lexicon *words, struct dd_json_value value)
 {
     uint64_t head = head_of(value.text, value.length);
     for (uint8_t slot = slot_of(head, value.length); words->slots[slot].meaning; slot++) {
-        const struct dd_word *word = &words->slots[slot];
+        const struct dd_lexeme *word = &words->slots[slot];
         if (word->head == head && word->length == value.length &&
             (value.length <= 8 || !memcmp(word->text + 8, value.text + 8, value.length - 8)))
             return word->meaning;

@@ -64,8 +64,8 @@ struct dd_event {
 };
 
 /* A hash table from fixed words to small numbers. */
-struct dd_words {
-    struct dd_word {
+struct dd_lexicon {
+    struct dd_lexeme {
         uint64_t head; /* the first eight bytes */
         const char *text;
         uint32_t length;
@@ -77,7 +77,7 @@ struct dd_words {
  * the end of a value to the start of the next is nearly always what followed the same key
  * before. Comparing with that is twice as fast as scanning it. */
 struct dd_keys {
-    struct dd_words words;
+    struct dd_lexicon words;
     struct dd_sequel {
         char text[32];
         uint8_t length, field, key; /* `key` indexes `sequels`; 0 is the opening brace */
@@ -87,7 +87,7 @@ struct dd_keys {
 
 struct dd_event_vocabulary {
     struct dd_keys keys, argument_keys;
-    struct dd_words categories;
+    struct dd_lexicon categories;
 };
 
 /* `vocabulary` must be zeroed. */

@@ -189,7 +189,8 @@ static int32_t named_stream(struct dd_kineto_reader *reader, const struct dd_eve
 
 static void add_sync(struct dd_kineto_reader *reader, const struct dd_event *event)
 {
-    bool names_stream = dd_event_number(event, DD_FIELD_STREAM) != DD_NONE;
+    int64_t stream = 0;
+    bool names_stream = dd_json_scaled(dd_event_field(event, DD_FIELD_STREAM), 0, &stream);
     struct dd_sync_record sync = {
         .correlation = dd_event_number(event, DD_FIELD_CORRELATION),
         .source_correlation = dd_event_number(event, DD_FIELD_SOURCE_CORRELATION),
@@ -246,9 +247,13 @@ static void add_complete(struct dd_kineto_reader *reader, const struct dd_event 
     enum dd_category category = dd_event_category(reader->vocabulary, event);
     struct span span = {0};
     int64_t duration_ns = 0;
-    if (category == DD_CATEGORY_NOT_WORK || !read_time(reader, event, &span.start_ns))
+    if (category == DD_CATEGORY_NOT_WORK)
         return;
-    /* A duration that is missing or has wrapped round is a lost end, which analysis repairs. */
+    /* Analysis repairs an end of 0, and a GPU operation's start of 0. */
+    if (category >= DD_CATEGORY_KERNEL && category <= DD_CATEGORY_MEMSET)
+        dd_json_scaled(dd_event_field(event, DD_FIELD_TIME), 3, &span.start_ns);
+    else if (!read_time(reader, event, &span.start_ns))
+        return;
     if (dd_json_scaled(dd_event_field(event, DD_FIELD_DURATION), 3, &duration_ns))
         span.end_ns = dd_time_add(span.start_ns, duration_ns);
     add_span(reader, event, category, span);
@@ -285,7 +290,7 @@ static void add_mark(struct dd_kineto_reader *reader, const struct dd_event *eve
 static void add_allocation(struct dd_kineto_reader *reader, const struct dd_event *event)
 {
     struct dd_allocation allocation = {0};
-    if (!dd_json_is(dd_event_field(event, DD_FIELD_NAME), "[memory]") ||
+    if (!dd_json_starts(dd_event_field(event, DD_FIELD_NAME), "[memory]") ||
         !read_time(reader, event, &allocation.time_ns))
         return;
     if (!dd_json_scaled(dd_event_field(event, DD_FIELD_BYTES), 0, &allocation.bytes)) {

@@ -50,15 +50,9 @@ static int32_t shift_index(int32_t index, int32_t by)
     return index == DD_NONE ? DD_NONE : index + by;
 }
 
-/* A time of 0 marks a lost one, and must stay recognisable. */
-static int64_t shift_time(int64_t time_ns, const struct shift *shift)
-{
-    return time_ns ? dd_time_add(time_ns, shift->time_ns) : 0;
-}
-
 #define SHIFT_SPAN(row)                                                                            \
-    ((row)->start_ns = shift_time((row)->start_ns, shift),                                         \
-     (row)->end_ns = shift_time((row)->end_ns, shift), (row)->lane += shift->lane,                 \
+    ((row)->start_ns = dd_time_add((row)->start_ns, shift->time_ns),                               \
+     (row)->end_ns = dd_time_add((row)->end_ns, shift->time_ns), (row)->lane += shift->lane,       \
      (row)->name = shift->names[(row)->name])
 
 static void shift_events(struct dd_trace *trace, const struct shift *shift)
@@ -77,7 +71,13 @@ static void shift_events(struct dd_trace *trace, const struct shift *shift)
         SHIFT_SPAN(&trace->frames.at[i]);
     for (int32_t i = 0; i < trace->operations.count; i++) {
         struct dd_gpu_operation *operation = &trace->operations.at[i];
+        bool untimed = !operation->start_ns;
         SHIFT_SPAN(operation);
+        /* A start of 0 marks lost times, and must stay recognisable. */
+        if (untimed) {
+            operation->start_ns = 0;
+            operation->end_ns -= shift->time_ns;
+        }
         operation->message = shift_index(operation->message, shift->message);
     }
     for (int32_t i = 0; i < trace->syncs.count; i++) {
@@ -88,7 +88,7 @@ static void shift_events(struct dd_trace *trace, const struct shift *shift)
     }
     for (int32_t i = 0; i < trace->allocations.count; i++) {
         struct dd_allocation *allocation = &trace->allocations.at[i];
-        allocation->time_ns = shift_time(allocation->time_ns, shift);
+        allocation->time_ns = dd_time_add(allocation->time_ns, shift->time_ns);
         allocation->lane = shift_index(allocation->lane, shift->lane);
     }
 }

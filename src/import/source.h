@@ -11,7 +11,7 @@
 #include <stdint.h>
 
 enum {
-    DD_SOURCE_HEAD_BYTES = 512
+    DD_SOURCE_HEAD_BYTES = 4096
 };
 
 struct dd_source {
