@@ -1,2 +1,11 @@
 check_PROGRAMS += bench/collectives
 bench_collectives_SOURCES = bench/collectives.c
+
+# `make bench BENCH_FLAGS=--help` lists its options.
+check_PROGRAMS += bench/stages
+bench_stages_SOURCES = bench/stages.c
+bench: all bench/stages$(EXEEXT)
+	@DAYDREAM_CORPUS="$${DAYDREAM_CORPUS:-$(abs_srcdir)/../shared/corpus}" \
+		$(srcdir)/bench/speed.py --build $(abs_builddir) $(BENCH_FLAGS)
+.PHONY: bench
+EXTRA_DIST += bench/speed.py bench/hta_critical_path.py bench/hta_requirements.txt

@@ -1,0 +1,183 @@
+#!/usr/bin/env python3
+"""Times Daydream beside `gzip -t` and HolisticTraceAnalysis (HTA), and prints Markdown tables."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+SOURCE = Path(__file__).resolve().parents[1]
+CORPUS = Path(os.environ.get("DAYDREAM_CORPUS", SOURCE.parent / "shared" / "corpus"))
+DEFAULT_TRACE = CORPUS / "kineto" / "ddp-v100-1of2-unbucketed" / "trace.json.gz"
+SCENARIO = "amp fused-optimizer"
+
+Command = list["str | Path"]
+
+
+@dataclass
+class Cost:
+    wall_s: float
+    cpu_s: float
+    peak_mib: float
+
+
+def measure(command: Command) -> Cost:
+    """Runs under GNU time, because a child of this process would inherit its peak memory."""
+    start_s = time.perf_counter()
+    done = subprocess.run(
+        ["/usr/bin/time", "--format=%U %S %M", *command],
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        check=False,
+    )
+    wall_s = time.perf_counter() - start_s
+    if done.returncode:
+        sys.exit(f"{command[0]} failed:\n{done.stderr[-2000:]}")
+    user_s, system_s, peak_kib = map(float, done.stderr.splitlines()[-1].split())
+    return Cost(wall_s, user_s + system_s, peak_kib / 1024)
+
+
+def typical(costs: list[Cost]) -> Cost:
+    return Cost(
+        statistics.median(cost.wall_s for cost in costs),
+        statistics.mean(cost.cpu_s for cost in costs),
+        max(cost.peak_mib for cost in costs),
+    )
+
+
+def print_table(header: list[str], rows: list[list[str]]) -> None:
+    for row in [header, ["---"] * len(header), *rows]:
+        print("| " + " | ".join(row) + " |")
+    print(flush=True)
+
+
+def install_hta(build: Path) -> Path | None:
+    folder = build / "hta-venv"
+    requirements = SOURCE / "bench" / "hta_requirements.txt"
+    commands: list[Command] = [
+        [sys.executable, "-m", "venv", folder],
+        [
+            folder / "bin" / "pip",
+            "install",
+            "-q",
+            "--disable-pip-version-check",
+            "-r",
+            requirements,
+        ],
+    ]
+    if any(subprocess.run(command, check=False).returncode for command in commands):
+        print("HTA could not be installed, and is left out.\n")
+        return None
+    return folder / "bin" / "python"
+
+
+def compare_commands(build: Path, trace: Path, runs: int, hta: Path | None) -> None:
+    commands: dict[str, Command] = {
+        "`gzip -t`": ["gzip", "-t", trace],
+        "`daydream-explain`": [build / "daydream-explain", trace],
+        f"`daydream-whatif {SCENARIO}`": [build / "daydream-whatif", trace, *SCENARIO.split()],
+    }
+    # Taking turns spreads any disturbance over all of them.
+    rounds = [[measure(command) for command in commands.values()] for _ in range(runs)]
+    costs = {name: typical([each[i] for each in rounds]) for i, name in enumerate(commands)}
+    if hta:
+        peer: Command = [hta, SOURCE / "bench" / "hta_critical_path.py", trace]
+        costs["HTA, one critical path"] = typical([measure(peer) for _ in range(min(runs, 3))])
+    ours_s = costs["`daydream-explain`"].wall_s
+    print_table(
+        ["command", "time", "over `daydream-explain`", "processor time", "peak memory"],
+        [
+            [
+                name,
+                f"{cost.wall_s * 1e3:,.0f} ms",
+                f"{cost.wall_s / ours_s:.1f}",
+                f"{cost.cpu_s * 1e3:,.0f} ms",
+                f"{cost.peak_mib:.0f} MiB",
+            ]
+            for name, cost in costs.items()
+        ],
+    )
+
+
+def compare_stages(build: Path, trace: Path, runs: int) -> None:
+    command: Command = [build / "bench" / "stages", trace, SCENARIO]
+    results = [json.loads(subprocess.check_output(command)) for _ in range(runs)]
+    medians = {name: statistics.median(each[name] for each in results) for name in results[0]}
+    tasks = medians.pop("tasks")
+    print_table(["stage", "time"], [[name, f"{s * 1e3:.1f} ms"] for name, s in medians.items()])
+    rate = tasks / medians["simulation"] / 1e6
+    print(f"The simulation schedules {tasks:,.0f} tasks, at {rate:.0f} million a second.\n")
+
+
+def generate(build: Path, megabytes: int, folder: str) -> Path:
+    trace = Path(folder) / "synthetic.json.gz"
+    generator: Command = [build / "tests" / "generate-trace", f"--megabytes={megabytes}"]
+    generator += ["--model=transformer", "--noise=0.05", "--output=-"]
+    made = subprocess.Popen(generator, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    with made, trace.open("wb") as file:
+        subprocess.run(["gzip", "-1"], stdin=made.stdout, stdout=file, check=True)
+    if made.returncode:
+        sys.exit("the trace generator failed")
+    return trace
+
+
+def compare_sizes(build: Path, sizes: list[int], folder: str) -> None:
+    rows = []
+    for megabytes in sizes:
+        trace = generate(build, megabytes, folder)
+        ours = typical([measure([build / "daydream-explain", trace]) for _ in range(3)])
+        rows.append(
+            [
+                f"{megabytes:,} MB",
+                f"{measure(['gzip', '-t', trace]).wall_s:.2f} s",
+                f"{ours.wall_s:.2f} s",
+                f"{ours.cpu_s:.2f} s",
+                f"{ours.peak_mib:.0f} MiB",
+            ]
+        )
+    header = ["synthetic trace", "`gzip -t`", "`daydream-explain`", "processor time", "peak memory"]
+    print_table(header, rows)
+
+
+def describe_machine() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    model = next((line.split(":")[1].strip() for line in lines if "model name" in line), "unknown")
+    return f"{model}, {len(os.sched_getaffinity(0))} cores, load {os.getloadavg()[0]:.1f}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, default=SOURCE / "build")
+    parser.add_argument(
+        "--trace", type=Path, help="a gzipped trace (default: the corpus's largest)"
+    )
+    parser.add_argument("--runs", type=int, default=15)
+    parser.add_argument("--no-hta", action="store_true")
+    parser.add_argument("--megabytes", type=int, nargs="*", default=[200, 2000])
+    options = parser.parse_args()
+    build = options.build.resolve()
+    if not Path("/usr/bin/time").exists():
+        sys.exit("GNU time is missing: run scripts/install-dependencies --dev")
+    hta = None if options.no_hta else install_hta(build)
+    with tempfile.TemporaryDirectory() as folder:
+        trace = options.trace or (
+            DEFAULT_TRACE if DEFAULT_TRACE.exists() else generate(build, 50, folder)
+        )
+        print(f"{trace.parent.name}/{trace.name} on {describe_machine()}\n")
+        compare_commands(build, trace, options.runs, hta)
+        compare_stages(build, trace, options.runs)
+        if options.megabytes:
+            compare_sizes(build, options.megabytes, folder)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,106 @@
+/* Times each stage of an answer, and prints the times as JSON, for bench/speed.py.
+ *
+ * usage: stages TRACE SCENARIO */
+#include "import/import.h"
+#include "rules/scenario.h"
+#include "sim/simulate.h"
+
+#include <stdio.h>
+#include <time.h>
+
+struct run {
+    const char *path;
+    struct dd_catalogue *catalogue;
+    struct dd_scenario scenario;
+    struct dd_trace *trace;
+    struct dd_graph *graph, *edited;
+    struct dd_schedule baseline;
+    struct dd_error err;
+};
+
+static enum dd_status import(struct run *run)
+{
+    return dd_import(run->path, NULL, &run->trace, &run->err);
+}
+
+static enum dd_status analyse(struct run *run)
+{
+    const struct dd_step_options found = {NULL, DD_NONE, DD_NONE};
+    return dd_trace_analyse(run->trace, run->path, &found, &run->err);
+}
+
+static enum dd_status build(struct run *run)
+{
+    DD_TRY(dd_graph_build(run->trace, &run->graph, &run->err));
+    printf("\"tasks\": %d, ", run->graph->tasks.count);
+    return DD_OK;
+}
+
+static enum dd_status replay(struct run *run)
+{
+    struct dd_step_times times;
+    return dd_replay(run->graph, &times, &run->err);
+}
+
+static enum dd_status settle(struct run *run)
+{
+    DD_TRY(dd_graph_close_loop(run->graph, &run->err));
+    return dd_simulate(run->graph, &run->baseline, &run->err);
+}
+
+static enum dd_status predict(struct run *run)
+{
+    bool changed = false;
+    struct dd_prediction prediction;
+    if (!(run->edited = dd_graph_copy(run->graph)))
+        return dd_fail_memory(&run->err);
+    DD_TRY(dd_scenario_apply(&run->scenario, run->edited, &changed, &run->err));
+    return dd_predict(run->edited, &run->baseline.outcome, &prediction, NULL, &run->err);
+}
+
+static const struct {
+    const char *name;
+    enum dd_status (*run)(struct run *run);
+} stages[] = {{"import", import},     {"analysis", analyse},    {"graph", build},
+              {"simulation", replay}, {"steady state", settle}, {"what-if", predict}};
+
+static double now_s(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+static enum dd_status time_stages(struct run *run, const char *scenario)
+{
+    if (!(run->catalogue = dd_catalogue_new()))
+        return dd_fail_memory(&run->err);
+    DD_TRY(dd_scenario_add_text(&run->scenario, run->catalogue, scenario, &run->err));
+    putchar('{');
+    for (size_t i = 0; i < DD_COUNT_OF(stages); i++) {
+        double start_s = now_s();
+        DD_TRY(stages[i].run(run));
+        printf("\"%s\": %.6f%s", stages[i].name, now_s() - start_s,
+               i + 1 < DD_COUNT_OF(stages) ? ", " : "}\n");
+    }
+    return DD_OK;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc != 3) {
+        fputs("usage: stages TRACE SCENARIO\n", stderr);
+        return DD_BAD_INPUT;
+    }
+    struct run run = {.path = argv[1]};
+    enum dd_status status = time_stages(&run, argv[2]);
+    if (status != DD_OK)
+        fprintf(stderr, "stages: %s\n", run.err.message);
+    dd_schedule_clear(&run.baseline);
+    dd_graph_free(run.edited);
+    dd_graph_free(run.graph);
+    dd_trace_free(run.trace);
+    dd_scenario_clear(&run.scenario);
+    dd_catalogue_free(run.catalogue);
+    return (int)status;
+}
