@@ -9,3 +9,4 @@ rule-pages: all
 .PHONY: rule-pages
 EXTRA_DIST += docs/costs.md
 EXTRA_DIST += docs/writing-rules.md
+EXTRA_DIST += docs/traces.md

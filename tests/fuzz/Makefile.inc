@@ -3,6 +3,7 @@
 FUZZ_TARGETS =
 FUZZ_TARGETS += kineto
 FUZZ_TARGETS += gzip
+FUZZ_TARGETS += simulation
 FUZZ_TARGETS += database
 FUZZ_TARGETS += nvtx_label
 FUZZ_TARGETS += nccl_log
@@ -24,10 +25,11 @@ fuzz: fuzz-build
 	$(srcdir)/tests/fuzz/run fuzz $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 fuzz-smoke: fuzz-build
 	$(srcdir)/tests/fuzz/run fuzz 15 $(FUZZ_TARGETS)
-fuzz-clean:
+distclean-local:
 	rm -rf fuzz
-.PHONY: fuzz fuzz-build fuzz-smoke fuzz-clean
+.PHONY: fuzz fuzz-build fuzz-smoke
 
 EXTRA_DIST += tests/fuzz/run tests/fuzz/seeds tests/fuzz/fuzz.h $(FUZZ_TARGETS:%=tests/fuzz/%.c)
 EXTRA_DIST += tests/fuzz/kineto.dict
 EXTRA_DIST += tests/fuzz/cluster_file.h
+EXTRA_DIST += tests/fuzz/imported.h tests/fuzz/simulation.dict
