@@ -21,13 +21,15 @@ static int64_t launch_ns(const struct dd_trace *trace, const struct dd_gpu_opera
                                       : trace->calls.at[operation->call].start_ns;
 }
 
+/* A start that was written as 0 may since have had the file's base time added to it. */
 static int damage_of(const struct dd_trace *trace, const struct dd_gpu_operation *operation)
 {
     int64_t lead_ns = launch_ns(trace, operation) - operation->start_ns;
     int64_t duration_ns = operation->end_ns - operation->start_ns;
     if ((!operation->start_ns && !duration_ns) ||
         (!operation->start_ns && lead_ns > 0 && duration_ns >= lead_ns) ||
-        (lead_ns > 1000 * DD_MILLISECOND && (duration_ns <= 0 || duration_ns >= lead_ns)))
+        (duration_ns <= 0 && lead_ns > DD_MILLISECOND) ||
+        (duration_ns >= lead_ns && lead_ns > 1000 * DD_MILLISECOND))
         return LOST_START | LOST_DURATION;
     return (duration_ns < 0 ? LOST_DURATION : 0) | (lead_ns > 0 ? EARLY : 0);
 }

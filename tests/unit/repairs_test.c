@@ -152,6 +152,94 @@ START_TEST(refusals_name_the_cause)
 }
 END_TEST
 
+static int64_t below(uint64_t *seed, int64_t limit)
+{
+    *seed = *seed * 6364136223846793005U + 1442695040888963407U;
+    return (int64_t)(*seed >> 33) % limit;
+}
+
+/* Events with times and lanes drawn at random, so that they overlap in every way. */
+static struct dd_trace *jumble(uint64_t seed)
+{
+    static const char *const scopes[] = {
+        "ProfilerStep#1", "Optimizer.step#A", "forward",   "step 2",
+        "aten::mm",       "MmBackward0",      "aten::add", "data"};
+    static const char *const kernels[] = {"sgemm", "wgrad", "nccl", "flash_fwd", "elementwise"};
+    static const enum built_lane threads[] = {BUILT_MAIN, BUILT_MAIN, BUILT_AUTOGRAD, BUILT_HELPER};
+    struct dd_trace *trace = build_trace();
+    int64_t span = 10 + below(&seed, 3000), scope_names = below(&seed, 9), early = below(&seed, 3);
+    for (int64_t events = 1 + below(&seed, 120); events > 0; events--) {
+        enum built_lane lane = threads[below(&seed, 4)];
+        int64_t at = 100 + below(&seed, span), kind = below(&seed, 100);
+        int64_t length = below(&seed, 1 + below(&seed, 100)) - 2;
+        int64_t start = at + below(&seed, 30) - 20 * early;
+        if (kind == 0) {
+            build_rank(trace, (int32_t)below(&seed, 4) - 1);
+        } else if (kind < 50 && scope_names) {
+            const char *name = scopes[7 - below(&seed, scope_names)];
+            enum dd_scope_kind scope_kind = (enum dd_scope_kind)(kind % 3);
+            build_scope(trace, lane, scope_kind, name, at, at + length)->sequence =
+                (int32_t)kind % 5 - 1;
+        } else if (kind < 60) {
+            build_call(trace, lane, "cudaStreamSynchronize", at, at + length);
+        } else {
+            build_kernel(trace, lane, kernels[kind % 5], at, kind < 99 ? start : 0,
+                         kind < 99 ? start + length : 0);
+        }
+    }
+    return trace;
+}
+
+static void check_host(const struct dd_trace *trace)
+{
+    for (int32_t i = 0; i < trace->scopes.count; i++) {
+        const struct dd_scope *scope = &trace->scopes.at[i];
+        const struct dd_scope *parent =
+            scope->parent < 0 ? scope : &trace->scopes.at[scope->parent];
+        ck_assert(scope->parent < i && scope->phase < DD_PHASE_COUNT &&
+                  scope->layer < trace->layers.count && parent->start_ns <= scope->start_ns &&
+                  scope->start_ns <= scope->end_ns && scope->end_ns <= parent->end_ns);
+    }
+    for (int32_t i = 0; i < trace->calls.count; i++) {
+        const struct dd_call *call = &trace->calls.at[i];
+        ck_assert(call->start_ns >= 0 && call->start_ns <= call->end_ns &&
+                  call->phase < DD_PHASE_COUNT &&
+                  (i == 0 || call[-1].lane < call->lane || call[-1].end_ns <= call->start_ns));
+    }
+}
+
+static void check_operations(const struct dd_trace *trace)
+{
+    for (int32_t i = 0; i < trace->operations.count; i++) {
+        const struct dd_gpu_operation *operation = &trace->operations.at[i];
+        ck_assert(operation->start_ns <= operation->end_ns &&
+                  operation->step <= trace->step_count &&
+                  operation->start_ns >= trace->calls.at[operation->call].start_ns &&
+                  operation->layer < trace->layers.count);
+    }
+}
+
+START_TEST(the_guarantees_hold_for_any_events)
+{
+    int answered = 0;
+    for (uint64_t seed = 0; seed < 300; seed++) {
+        struct dd_trace *trace = jumble(seed);
+        struct dd_error err;
+        struct dd_step_options options = {NULL, DD_NONE, DD_NONE};
+        if (dd_trace_analyse(trace, "built", &options, &err) == DD_OK) {
+            answered++;
+            check_host(trace);
+            check_operations(trace);
+            ck_assert(0 <= trace->first_step && trace->first_step <= trace->last_step &&
+                      trace->last_step < trace->step_count);
+            ck_assert(dd_trace_step_interval_ns(trace, trace->first_step) >= 0);
+        }
+        dd_trace_free(trace);
+    }
+    ck_assert_int_gt(answered, 250);
+}
+END_TEST
+
 static struct dd_key own_key(const void *context, const void *item)
 {
     (void)context;
@@ -184,4 +272,4 @@ DD_SUITE(repairs, zero_times_are_restored, a_negative_duration_is_restored,
          a_host_event_from_another_age_is_dropped,
          a_straddling_launch_goes_to_the_operator_around_it, overlapping_scopes_are_cut_to_nest,
          a_driver_call_folds_into_the_call_around_it, refusals_name_the_cause,
-         sorting_is_stable_and_keys_are_found)
+         the_guarantees_hold_for_any_events, sorting_is_stable_and_keys_are_found)
