@@ -85,7 +85,7 @@ static void find_keys(const struct tally *tally, int32_t *keys)
     const struct dd_task *tasks = tally->loop->tasks.at;
     for (int32_t id = tally->loop->first_task; id != DD_NONE; id = tasks[id].next)
         keys[id] = task_key(tally, &tasks[id]);
-    if (tally->by != DD_BY_CLASS && tally->by != DD_BY_KERNEL)
+    if (!dd_grouping_is_of_gpu(tally->by))
         return;
     for (int32_t id = tally->loop->first_task; id != DD_NONE; id = tasks[id].next)
         if (dd_task_on_gpu(&tasks[id]) && tasks[id].launch != DD_NONE && !tasks[id].captured)

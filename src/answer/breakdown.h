@@ -16,6 +16,12 @@ enum dd_grouping {
 
 extern const char *const dd_grouping_words[];
 
+/* Of the host's time, a class or a kernel owns only its launch. */
+static inline bool dd_grouping_is_of_gpu(enum dd_grouping by)
+{
+    return by == DD_BY_CLASS || by == DD_BY_KERNEL;
+}
+
 #define DD_UNATTRIBUTED "(unattributed)"
 
 /* Per step, and but for the critical path the mean over ranks. */

@@ -4,17 +4,18 @@
 #include <stdlib.h>
 #include <string.h>
 
-static double miss_ns(const struct dd_compared_row *row)
+static double miss_ns(const struct dd_compared_row *row, enum dd_grouping by)
 {
     const struct dd_row_times *a = &row->sides[DD_SIDE_PREDICTION];
     const struct dd_row_times *b = &row->sides[DD_SIDE_AGAINST];
-    return fabs(a->gpu_ns - b->gpu_ns) + fabs(a->host_ns - b->host_ns);
+    return fabs(a->gpu_ns - b->gpu_ns) +
+           (dd_grouping_is_of_gpu(by) ? 0 : fabs(a->host_ns - b->host_ns));
 }
 
 static int compare_misses(const void *left, const void *right)
 {
     const struct dd_compared_row *a = left, *b = right;
-    double difference = miss_ns(b) - miss_ns(a);
+    double difference = b->miss_ns - a->miss_ns;
     return difference == 0 ? strcmp(a->name, b->name) : (difference > 0) - (difference < 0);
 }
 
@@ -51,6 +52,8 @@ enum dd_status dd_comparison_make(struct dd_comparison *comparison, enum dd_grou
             status = dd_fail_memory(err);
     }
     dd_names_clear(&names);
+    for (int32_t i = 0; i < comparison->rows.count; i++)
+        comparison->rows.at[i].miss_ns = miss_ns(&comparison->rows.at[i], by);
     if (comparison->rows.count > 1)
         qsort(comparison->rows.at, (size_t)comparison->rows.count, sizeof *comparison->rows.at,
               compare_misses);

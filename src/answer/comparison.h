@@ -15,6 +15,7 @@ enum dd_side {
 struct dd_compared_row {
     const char *name;
     struct dd_row_times sides[DD_SIDE_COUNT];
+    double miss_ns; /* how far the prediction's work is from the other run's, either way */
 };
 
 /* Rows are matched by name, and one that a side lacks is zero there. */

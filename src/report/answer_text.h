@@ -13,7 +13,7 @@ void dd_text_explanation(struct dd_page *page, const struct dd_answer *answer, i
 void dd_text_prediction(struct dd_page *page, const struct dd_answer *answer);
 void dd_text_advice(struct dd_page *page, const struct dd_answer *answer);
 void dd_text_communication(struct dd_page *page, const struct dd_communication *communication,
-                           double step_ns, int32_t top);
+                           const struct dd_outcome *outcome, int32_t top);
 void dd_text_comparison_lead(struct dd_page *page, const struct dd_answer *answer);
 void dd_text_comparison(struct dd_page *page, const struct dd_answer *answer, int32_t top);
 void dd_text_warnings(struct dd_page *page, const struct dd_notes *warnings);

@@ -69,12 +69,20 @@ static void write_ranks(struct dd_page *page, const struct dd_communication *com
 }
 
 void dd_text_communication(struct dd_page *page, const struct dd_communication *communication,
-                           double step_ns, int32_t top)
+                           const struct dd_outcome *outcome, int32_t top)
 {
     dd_page_heading(page, "Communication, per step");
     dd_page_say(page, 2, "%s is exposed (%s of the step), and %s is hidden behind compute.",
-                DD_TIME(communication->exposed_ns), DD_SHARE(communication->exposed_ns / step_ns),
+                DD_TIME(communication->exposed_ns),
+                DD_SHARE(communication->exposed_ns / outcome->step_ns),
                 DD_TIME(communication->hidden_ns));
+    double critical_ns = outcome->critical_ns[DD_RESOURCE_COMMUNICATION];
+    if (critical_ns > 0)
+        dd_page_say(page, 2, "Faster links could save at most the %s on the critical path.",
+                    DD_TIME(critical_ns));
+    else
+        dd_page_say(page, 2,
+                    "No transfer is on the critical path, so faster links would not help.");
     write_traffic(page, communication);
     if (communication->ranks.count < 2)
         return;

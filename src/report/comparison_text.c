@@ -24,9 +24,13 @@ void dd_text_comparison_lead(struct dd_page *page, const struct dd_answer *answe
                                               answer->against.baseline.outcome};
         dd_page_lead(page, "Step time: %s here, %s in the other run, %s", DD_TIME(before_ns),
                      DD_TIME(real_ns), dd_show_speedup(before_ns / real_ns).text);
-        dd_page_say(page, 0, "This run is bound by %s, and the other by %s.",
-                    dd_resource_phrases[dd_outcome_bound(&outcomes[0])],
-                    dd_resource_phrases[dd_outcome_bound(&outcomes[1])]);
+        enum dd_resource here = dd_outcome_bound(&outcomes[0]),
+                         there = dd_outcome_bound(&outcomes[1]);
+        if (here == there)
+            dd_page_say(page, 0, "Both runs are bound by %s.", dd_resource_phrases[here]);
+        else
+            dd_page_say(page, 0, "This run is bound by %s, and the other by %s.",
+                        dd_resource_phrases[here], dd_resource_phrases[there]);
         dd_text_outcomes(page, "|this run||the other|", outcomes, 2);
         return;
     }
@@ -51,8 +55,7 @@ static void add_times(struct dd_table *table, bool predicted, double ours_ns, do
 static void write_table(struct dd_page *page, const struct dd_comparison *comparison,
                         bool predicted, int32_t limit)
 {
-    /* Of the host's time, a class or a kernel owns only the launch. */
-    bool gpu_only = comparison->by == DD_BY_CLASS || comparison->by == DD_BY_KERNEL;
+    bool gpu_only = dd_grouping_is_of_gpu(comparison->by);
     bool with_before = gpu_only && predicted;
     struct dd_table table = {.page = page, .layout = gpu_only ? "lrrr" : "lrrrrrr"};
     dd_page_heading(page, "%s by %s, per step", gpu_only ? "GPU time" : "GPU and host time",

@@ -52,10 +52,9 @@ static void write_breakdown(struct dd_page *page, const struct dd_breakdown *bre
     }
     dd_table_finish(&table);
     dd_text_more_rows(page, rows - limit);
-    bool of_gpu = breakdown->by == DD_BY_CLASS || breakdown->by == DD_BY_KERNEL;
-    if (of_gpu && !strcmp(breakdown->rows.at[0].name, DD_UNATTRIBUTED))
-        dd_page_say(page, 2,
-                    "The first row is all but GPU work and its launches; --by op divides it.");
+    if (dd_grouping_is_of_gpu(breakdown->by) &&
+        !strcmp(breakdown->rows.at[0].name, DD_UNATTRIBUTED))
+        dd_page_say(page, 2, "The first row is host work between launches; --by op divides it.");
 }
 
 /* In the order of time, and each step whole, where a row holds its share of the mean step. */
@@ -138,5 +137,5 @@ void dd_text_explanation(struct dd_page *page, const struct dd_answer *answer, i
         (overview || answer->breakdowns.at[0].by == DD_BY_OPERATOR))
         write_efficiency(page, &answer->efficiency, limit);
     if (overview && answer->communication.present)
-        dd_text_communication(page, &answer->communication, outcome->step_ns, top);
+        dd_text_communication(page, &answer->communication, outcome, top);
 }

@@ -43,11 +43,11 @@ static void write_lead(struct dd_page *page, const struct dd_outcome *before,
                  dd_show_speedup(prediction->speedup).text);
     if (!forecast->changed)
         dd_page_say(page, 0, "There was nothing to change in this trace.");
-    else if (prediction->low_ns < prediction->high_ns)
+    else
         dd_page_say(page, 0, "Range: %s to %s, meant to hold four times in five.",
                     DD_TIME(prediction->low_ns), DD_TIME(prediction->high_ns));
-    else
-        dd_page_say(page, 0, "Range: none, since no uncertain assumption bears on it.");
+    if (forecast->changed && prediction->speedup == 1 && after->gpu_busy_ns < before->gpu_busy_ns)
+        dd_page_say(page, 0, "The GPU time that it saves is not on the critical path.");
     enum dd_resource was = dd_outcome_bound(before), is = dd_outcome_bound(after);
     if (was == is)
         dd_page_say(page, 0, "The step is bound by %s, before and after.", dd_resource_phrases[is]);

@@ -9,6 +9,7 @@
 
 enum {
     LABEL_COLUMN = 25,
+    LONGEST_CHOICES = 32,
     LONGEST_LINE = 1024
 };
 
@@ -57,13 +58,23 @@ static struct line join(const char *const *words, const char *separator)
     return line;
 }
 
-/* Such as "dtype=fp16|bf16" or "speedup=NUMBER". */
+static bool has_many_choices(const struct dd_parameter_spec *spec)
+{
+    return strlen(join(spec->choices, "|").text) > LONGEST_CHOICES;
+}
+
+/* Such as "dtype=fp16|bf16", "speedup=NUMBER" or "to=INTEGER|max". */
 static struct line form_of(const struct dd_parameter_spec *spec)
 {
-    struct line form, values = join(spec->choices, "|");
-    for (size_t i = 0; !spec->choices[0] && spec->type[i]; i++)
-        values.text[i] = (char)toupper((unsigned char)spec->type[i]);
-    snprintf(form.text, sizeof form.text, "%.100s=%.900s", spec->name, values.text);
+    char type[16] = "";
+    bool many = has_many_choices(spec), spelt_out = spec->choices[0] && !many;
+    if (many || strcmp(spec->type, "choice") != 0)
+        snprintf(type, sizeof type, "%s%s", spec->type, spelt_out ? "|" : "");
+    for (char *letter = type; *letter; letter++)
+        *letter = (char)toupper((unsigned char)*letter);
+    struct line form;
+    snprintf(form.text, sizeof form.text, "%.100s=%s%.900s", spec->name, type,
+             spelt_out ? join(spec->choices, "|").text : "");
     return form;
 }
 
@@ -84,19 +95,20 @@ static struct line usage_of(const struct dd_rule *rule)
 
 static struct line help_of(const struct dd_parameter_spec *spec)
 {
-    struct line help;
-    int length = (int)strlen(spec->help);
-    length -= length && spec->help[length - 1] == '.';
-    if (spec->assumption && *spec->default_text && spec->low < spec->high)
-        snprintf(help.text, sizeof help.text, "%.*s (default: %s; error: %.2gx to %.3gx)", length,
-                 spec->help, spec->default_text, spec->low, spec->high);
-    else if (spec->required)
-        snprintf(help.text, sizeof help.text, "%.*s (required)", length, spec->help);
+    char usual[160] = "";
+    if (spec->required)
+        snprintf(usual, sizeof usual, " (required)");
+    else if (*spec->default_text && spec->assumption && spec->low < spec->high)
+        snprintf(usual, sizeof usual, " (default: %.80s; error: %.2gx to %.3gx)",
+                 spec->default_text, spec->low, spec->high);
     else if (*spec->default_text)
-        snprintf(help.text, sizeof help.text, "%.*s (default: %s)", length, spec->help,
-                 spec->default_text);
-    else
-        snprintf(help.text, sizeof help.text, "%.*s", length, spec->help);
+        snprintf(usual, sizeof usual, " (default: %.80s)", spec->default_text);
+    int length = (int)DD_MIN(strlen(spec->help), LONGEST_LINE / 2);
+    length -= length && spec->help[length - 1] == '.';
+    bool many = has_many_choices(spec);
+    struct line help;
+    snprintf(help.text, sizeof help.text, "%.*s%s%.320s%s", length, spec->help,
+             many ? ". One of " : "", many ? join(spec->choices, ", ").text : "", usual);
     return help;
 }
 
