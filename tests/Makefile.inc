@@ -52,3 +52,5 @@ EXTRA_DIST += tests/cli/trace_files.py
 EXTRA_DIST += tests/cli/test_import_forms.py
 EXTRA_DIST += tests/cli/test_import_records.py
 EXTRA_DIST += tests/cli/test_import_refusals.py
+EXTRA_DIST += tests/cli/test_corpus.py
+EXTRA_DIST += tests/cli/test_generated.py

@@ -12,7 +12,7 @@ struct pool {
 void *pool_take(struct pool *pool, size_t bytes);
 
 /* `items`, or a larger copy of it, with room for one more after the first `count`. The array must
- * have been grown by this function alone, one item at a time. */
+ * have been grown by this function alone. */
 void *pool_grow(struct pool *pool, void *items, size_t count, size_t item_bytes);
 
 __attribute__((format(printf, 2, 3))) char *pool_format(struct pool *pool, const char *format, ...);

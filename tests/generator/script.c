@@ -66,12 +66,20 @@ static void append(struct author *author, struct instruction instruction)
     script->instructions[script->count++] = instruction;
 }
 
+/* An operator that is removed takes along the Python that led up to it. */
+static void drop_lead_in(struct script *script)
+{
+    while (script->count && script->instructions[script->count - 1].action == WORK)
+        script->count--;
+}
+
 void script_enter(struct author *author, struct label label, int sequence)
 {
     author->open[author->depth++] = label.name;
     for (int i = 0; i < author->options->change_count && !author->removed_depth; i++) {
         const struct change *change = &author->options->changes[i];
         if (change->removes && selects(author, change, NULL)) {
+            drop_lead_in(&author->script);
             author->removed_depth = author->depth;
             author->change_used[i] = true;
         }

@@ -1,6 +1,7 @@
 #include "step.h"
 
-static const double MODULE_US = 5, ENGINE_US = 4, HAND_OVER_US = 30, OPTIMIZER_US = 40;
+static const double MODULE_US = 5, LOOP_US = 10, ENGINE_US = 4, HAND_OVER_US = 30,
+                    OPTIMIZER_US = 40;
 static const int64_t FIRST_ADDRESS = 0x7f0000000000;
 
 struct step {
@@ -20,10 +21,10 @@ static void load_batch(struct step *step)
     struct author *author = step->author;
     struct tensor batch = step->model->input;
     author->phase = "input";
+    script_work(author, LOOP_US);
     script_enter_range(author, "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__");
     script_work(author, author->options->input_us);
     script_leave(author);
-    author->phase = "transfer";
     script_enter_operator(author, (struct operation){"aten::to", TEXT("f%s", batch.dims)},
                           NO_SEQUENCE);
     step->input = script_allocate(author, batch.elements);
@@ -172,8 +173,8 @@ static void backward(struct step *step)
 {
     struct author *author = step->author;
     const struct node *nodes = step->model->nodes;
-    script_work(author, HAND_OVER_US);
     author->phase = "backward";
+    script_work(author, HAND_OVER_US);
     author->on_autograd_thread = true;
     for (int i = step->model->node_count - 1; i >= 0; i--) {
         if (nodes[i].aside) {
@@ -196,7 +197,7 @@ static void backward(struct step *step)
         script_order_streams(author, NCCL_STREAM, COMPUTE_STREAM);
     }
     author->on_autograd_thread = false;
-    author->phase = "other";
+    author->phase = author->options->workload == SYNCHRONISING ? "other" : "optimizer";
     script_work(author, HAND_OVER_US);
 }
 
@@ -248,6 +249,7 @@ static void update(struct step *step)
     enum optimizer form = author->options->optimizer;
     struct tensor all = {0};
     author->phase = "optimizer";
+    script_work(author, MODULE_US);
     script_enter_range(author, "Optimizer.step#Adam.step");
     script_work(author, OPTIMIZER_US);
     for (int i = 0; i < step->model->node_count * MAX_PARAMETERS; i++) {
@@ -272,6 +274,7 @@ static void update(struct step *step)
 
 static void drop_gradients(struct step *step)
 {
+    step->author->phase = "other";
     script_enter_range(step->author, "Optimizer.zero_grad#Adam.zero_grad");
     script_work(step->author, MODULE_US);
     for (int i = 0; i < step->model->node_count * MAX_PARAMETERS; i++)
@@ -294,21 +297,16 @@ struct script step_script(const struct options *options, const struct model *mod
                         .activations = pool_take(pool, buffers_bytes),
                         .gradients = pool_take(pool, buffers_bytes * MAX_PARAMETERS)};
     bool synchronising = options->workload == SYNCHRONISING;
-    script_work(&author, MODULE_US);
     load_batch(&step);
     forward(&step);
     author.phase = "other";
     if (synchronising)
         read_loss(&author);
     backward(&step);
-    if (synchronising) {
+    if (synchronising)
         script_synchronise(&author, SYNCHRONISE_DEVICE);
-        script_work(&author, MODULE_US);
-    }
     update(&step);
     drop_gradients(&step);
-    author.phase = "other";
-    script_work(&author, MODULE_US);
     for (int i = 0; i < MAX_CHANGES; i++)
         change_used[i] |= author.change_used[i];
     return author.script;

@@ -1,4 +1,5 @@
-/* The training step: load a batch, forward, backward, update. */
+/* The training step: load a batch, forward, backward, update. Host time between two phases counts
+ * towards the one that it leads up to. */
 #ifndef GENERATOR_STEP_H
 #define GENERATOR_STEP_H
 
