@@ -69,3 +69,15 @@ def test_a_backlog_from_before_the_trace_does_not_leak(daydream, generate, chang
 @pytest.mark.parametrize("workload", WORKLOADS)
 def test_noise_averages_out(daydream, generate, workload):
     check(daydream, generate, "scale on=gpu speedup=2", workload=workload, noise=0.03, steps=8)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "scale on=communication speedup=0.1",
+        "scale on=gpu phase=backward speedup=2",
+        "scale on=gpu rank=1 speedup=0.5",
+    ],
+)
+def test_ranks_wait_for_each_other_whatever_their_clocks_say(daydream, generate, change):
+    check(daydream, generate, change, model="transformer", batch=8, ranks=3, clock_offset_us=3000)
