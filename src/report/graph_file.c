@@ -168,7 +168,24 @@ static void describe_graph(struct exporter *exporter)
     }
 }
 
-/* A failed write is left in `out` for its owner to find, with the cause. */
+/* By way of memory, since igraph leaks when a write fails, and hides the cause. */
+static bool write_text(const struct exporter *exporter, FILE *out, enum dd_graph_format format)
+{
+    char *text = NULL;
+    size_t length = 0;
+    FILE *memory = open_memstream(&text, &length);
+    if (!memory)
+        return false;
+    bool failed = format == DD_GRAPH_DOT
+                      ? exporter->api.write_graph_dot(&exporter->graph, memory)
+                      : exporter->api.write_graph_graphml(&exporter->graph, memory, true);
+    failed |= fclose(memory) != 0;
+    if (!failed)
+        fwrite(text, 1, length, out);
+    free(text);
+    return !failed;
+}
+
 static bool write_graph(struct exporter *exporter, FILE *out, enum dd_graph_format format)
 {
     const struct igraph_api *api = &exporter->api;
@@ -180,12 +197,9 @@ static bool write_graph(struct exporter *exporter, FILE *out, enum dd_graph_form
     if (!created)
         return false;
     describe_graph(exporter);
-    if (!exporter->failed)
-        exporter->failed = format == DD_GRAPH_DOT
-                               ? api->write_graph_dot(&exporter->graph, out)
-                               : api->write_graph_graphml(&exporter->graph, out, true);
+    bool written = !exporter->failed && write_text(exporter, out, format);
     api->destroy(&exporter->graph);
-    return !exporter->failed || ferror(out);
+    return written;
 }
 
 enum dd_status dd_graph_write(FILE *out, enum dd_graph_format format, const struct dd_graph *loop,
