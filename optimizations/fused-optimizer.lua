@@ -1,0 +1,202 @@
+local host = use("host")
+
+local FUSED = "Fused|fused_(adam|sgd|adagrad)|(Adam|SGD|LAMB|Adagrad|NovoGrad)[A-Za-z0-9]*Functor|adam_cuda|kOptimizer"
+  .. "|^triton_for_"
+local BESIDE_THE_UPDATE = "non_finite|unscale|amp_update|LpNorm|lpnorm|L2Norm|foreach_norm|clip_grad"
+local KERNEL_LATENCY = 2 * us
+
+-- `passes` is how often the fused kernel reads or writes a tensor as large as the parameters.
+-- `probe` names the traced kernels that make `probe_passes` such passes, and so time one.
+local ADAM = { name = "Adam", passes = 7, probe = "[Ss]qrt", probe_passes = 2 }
+local MOMENTUM = { name = "Sgd", passes = 5, probe = "[Mm]ul", probe_passes = 2 }
+local PLAIN = { name = "Sgd", passes = 3, probe = ".", probe_passes = 3 }
+local NAMED = {
+  Adagrad = { name = "Adagrad", passes = 5, probe = ADAM.probe, probe_passes = 2 },
+  RMSprop = { name = "RMSprop", passes = 5, probe = ADAM.probe, probe_passes = 2, absent = true },
+  Adadelta = { name = "Adadelta", passes = 7, probe = ADAM.probe, probe_passes = 4, absent = true },
+}
+
+-- A multi-tensor kernel gives a block at most this many elements, and takes this many tensors.
+local CHUNK, TENSORS_OF_FOREACH, TENSORS_OF_FUSED = 65536, 48, 36
+
+local function algorithm_of(graph, kernels)
+  if #kernels:select { name = ADAM.probe } == 0 then
+    return #kernels:select { name = "MulFunctor|MulScalar|multiplies|mul_kernel" } > 0 and MOMENTUM or PLAIN
+  end
+  return NAMED[graph:fact("optimizer.name") or (kernels[1].range or ""):match("#(%w+)%.step")] or ADAM
+end
+
+local function without_end_fills(graph, run)
+  local first, last = 1, #run
+  while first <= last and run[first].name:find("Fill") do
+    first = first + 1
+  end
+  while last >= first and run[last].name:find("Fill") do
+    last = last - 1
+  end
+  local kept = {}
+  for i = first, last do
+    kept[#kept + 1] = run[i]
+  end
+  return graph:selection(kept)
+end
+
+-- Stretches of the update that one kernel can do. A wait, a collective or a matrix product ends one.
+local function find_runs(graph, step)
+  local phase = step:select { phase = "optimizer", kind = { "kernel", "sync" } }
+  local members = phase:select { class = { "optimizer", "elementwise" } }
+    :except { name = FUSED }
+    :except { name = BESIDE_THE_UPDATE }
+    :except { op = BESIDE_THE_UPDATE }
+    :except { range = "*clip*" }
+    :except { range = "*zero_grad*" }
+  local runs, run, next_member = {}, {}, 1
+  local function close()
+    local kernels = without_end_fills(graph, run)
+    local one_pass = #kernels:group("name") == 1 and kernels[1].name:find("multi_tensor")
+    runs[#runs + 1] = #kernels > 1 and not one_pass and kernels or nil
+    run = {}
+  end
+  for _, task in ipairs(phase) do
+    local member = task == members[next_member]
+    if #run > 0 and (not member or task.lane ~= run[1].lane) then
+      close()
+    end
+    if member then
+      run[#run + 1], next_member = task, next_member + 1
+    end
+  end
+  close()
+  return runs
+end
+
+local function streaming_time(kernels)
+  local time = 0
+  for _, kernel in ipairs(kernels) do
+    time = time + math.max(kernel.duration - KERNEL_LATENCY, kernel.duration / 10)
+  end
+  return time
+end
+
+-- PyTorch before 2.1, known by a foreach Adam with no lerp, works out the bias corrections in fp64
+-- for every element. A block does that on one processor, and GeForce cards have few fp64 units.
+local function double_precision_time(graph, kernels, probes, elements)
+  local widest = kernels:select { name = "multi_tensor.*Pointwise.*ScalarList" }
+  local gpu, blocks = graph.gpu, 0
+  if #widest == 0 or #kernels:select { name = "[Ll]erp" } > 0 or not gpu.flops.fp64 then
+    return 0
+  end
+  for _, probe in ipairs(probes) do
+    blocks = blocks + (probe.blocks or 0)
+  end
+  -- Half of the tensors are biases, whose blocks have next to nothing to do.
+  local fullest = math.min(CHUNK, 2 * elements / math.max(blocks, 1))
+  local launches = math.ceil(#widest * TENSORS_OF_FOREACH / TENSORS_OF_FUSED)
+  local in_turn = math.max(launches * fullest, elements / gpu.processors)
+  return in_turn * graph:assume("fp64-operations") * gpu.processors / gpu.flops.fp64 * 1e9
+end
+
+local function fused_kernel(graph, kernels, algorithm)
+  local probes = kernels:select { name = algorithm.probe }
+  if algorithm == MOMENTUM then
+    probes = probes:except { name = "[Aa]dd|plus" }
+  end
+  probes = #probes > 0 and probes or kernels
+  local ratio = algorithm.passes / algorithm.probe_passes
+  local streaming = math.min(streaming_time(probes) * ratio, streaming_time(kernels)) * graph:assume("kernel-time")
+  local elements = probes:sum("bytes") / algorithm.probe_passes / 4
+  local duration = KERNEL_LATENCY + math.max(streaming, double_precision_time(graph, kernels, probes, elements))
+  local tensors = probes[1].name:find("multi_tensor") and 0 or #probes
+  return duration, probes:sum("bytes") * ratio, tensors
+end
+
+-- The Python before the first launch gathers the tensors, which the fused form does too.
+local function fuse(graph, kernels, algorithm)
+  local first, last = kernels:first(), kernels:last()
+  local duration, bytes, tensors = fused_kernel(graph, kernels, algorithm)
+  local issuing = graph:selection(host.work_between(first.launch, last.launch, {}))
+  if #issuing > 0 then
+    local missing = tensors * graph:assume("tensor-time") - host.lead_up(first.launch)
+    issuing:fuse { duration = math.max(missing, 0), assumption = "tensor-time" }
+  end
+  graph:insert {
+    after = last,
+    launch = last.launch or false,
+    name = ("multi_tensor_apply_kernel<Fused%sMathFunctor>"):format(algorithm.name),
+    class = "optimizer",
+    duration = duration,
+    bytes = bytes,
+    assumption = "kernel-time",
+  }
+  kernels:remove()
+  return duration
+end
+
+-- On a CPU the operators are the work, and a fused one makes fewer passes over memory.
+local function fuse_on_the_host(graph)
+  local work = graph:select { phase = "optimizer", on = "host", op = "." }:except { op = BESIDE_THE_UPDATE }
+  if graph:get("fused-optimizer") or #work:select { op = FUSED } > 0 then
+    return graph:already_applied("the update is fused")
+  elseif #work:select { op = "[Ss]qrt" } == 0 then
+    return graph:does_not_apply("the step has no update like Adam's, which is what gains on a CPU")
+  end
+  work:scale { factor = graph:assume("cpu-time"), assumption = "cpu-time" }
+  graph:set("fused-optimizer", 1)
+  graph:note(("the update's operators take %s a step"):format(host.time(graph, work:sum())))
+end
+
+local function apply(graph)
+  if not graph.trace.has_gpu then
+    return fuse_on_the_host(graph)
+  end
+  local count, runs, before, after, absent = 0, 0, 0, 0, nil
+  for _, step in graph:steps() do
+    local fused = #step:select { kind = "kernel", class = "optimizer", name = FUSED } > 0
+    for _, kernels in ipairs(find_runs(graph, step)) do
+      local algorithm = algorithm_of(graph, kernels)
+      -- Beside a fused kernel, arithmetic with no square root only counts steps or scales the loss.
+      if not fused or algorithm.probe == ADAM.probe then
+        count, runs, before = count + #kernels, runs + 1, before + kernels:sum()
+        after = after + fuse(graph, kernels, algorithm)
+        absent = absent or algorithm.absent and algorithm.name
+      end
+    end
+  end
+  if runs > 0 then
+    local text = "%s kernels a step become %s, and take %s where they took %s"
+    graph:note(text:format(host.count(graph, count), host.count(graph, runs), host.time(graph, after),
+      host.time(graph, before)))
+  elseif #graph:select { kind = "kernel", class = "optimizer", name = FUSED } > 0 then
+    graph:already_applied("the update runs as fused kernels")
+  elseif #graph:select { kind = "kernel", phase = "optimizer" } > 0 then
+    graph:does_not_apply("the update makes one pass over the parameters as it is")
+  else
+    graph:does_not_apply("the steps used hold no optimizer's kernels")
+  end
+  if absent then
+    graph:warn("no_fused_form", ("PyTorch has no fused %s; compile the optimizer's step instead"):format(absent))
+  end
+end
+
+return {
+  api = 1,
+  summary = "Run the optimizer's update as one kernel",
+  how = "torch.optim.AdamW(params, fused=True)",
+  paper = "FusedAdam",
+  aliases = { "fused-adam" },
+  advise = { "" },
+  models = [[The kernels of a per-tensor or a foreach update become one, which reads and writes each tensor once:
+seven passes over the parameters for Adam, and five for SGD with momentum. The time of a pass comes from the traced
+kernels, so no shapes are needed. The launches go, with the Python between them; gathering the tensors stays.
+The fused Adam of PyTorch before 2.1 computes in fp64, which makes it slower than foreach on a GeForce card.]],
+  leaves_out = [[Clipping and unscaling stay as they are. So do an optimizer's collectives, matrix products and
+synchronisations, and only what lies between them is fused.]],
+  validated = "On one real pair alone, from foreach Adam, and on two together with compile.",
+  assumptions = {
+    ["kernel-time"] = { default = 1, low = 0.9, high = 1.4, help = "the fused kernel's time over that of its passes" },
+    ["tensor-time"] = { type = "time", default = "5us", error = 0.6, help = "the host's time to gather one parameter" },
+    ["fp64-operations"] = { default = 180, source = "fitted", help = "for each element, in PyTorch before 2.1" },
+    ["cpu-time"] = { default = 0.35, error = 0.5, help = "on a CPU, the fused update's time over the traced one's" },
+  },
+  apply = apply,
+}
