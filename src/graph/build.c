@@ -4,6 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum {
+    STEPS_BEYOND = 64
+};
+
 int32_t dd_lane_search(const int32_t *lanes, size_t stride, int32_t count, int32_t wanted)
 {
     int32_t low = 0, high = count;
@@ -136,9 +140,18 @@ static bool add_lanes(struct dd_builder *builder, struct cursors *cursors)
     return true;
 }
 
+/* The last step worth building. Work launched long after the steps used cannot delay them. */
+static int32_t horizon_step(const struct dd_trace *trace)
+{
+    return DD_MIN(trace->last_step + STEPS_BEYOND, trace->step_count - 1);
+}
+
 static void sweep(struct dd_builder *builder, struct cursors *cursors)
 {
     const struct dd_call *calls = builder->trace->calls.at;
+    int32_t horizon = horizon_step(builder->trace);
+    int64_t end_ns = builder->trace->ranks.at[builder->rank].steps[horizon].end_ns;
+    bool to_the_end = horizon == builder->trace->step_count - 1;
     for (int32_t i = 0; i < builder->streams.count; i++)
         dd_stream_drain(builder, &builder->streams.at[i], NULL, 0);
     while (!builder->failed) {
@@ -149,15 +162,13 @@ static void sweep(struct dd_builder *builder, struct cursors *cursors)
                 (!earliest || calls[cursor->next].start_ns < calls[earliest->next].start_ns))
                 earliest = cursor;
         }
-        if (!earliest)
+        if (!earliest || (!to_the_end && calls[earliest->next].start_ns >= end_ns))
             break;
         dd_chain_call(builder, &builder->chains.at[earliest->chain], earliest->next++);
     }
     for (int32_t i = 0; i < builder->streams.count; i++)
         dd_stream_drain(builder, &builder->streams.at[i], NULL, 0);
-    const struct dd_step *steps = builder->trace->ranks.at[builder->rank].steps;
-    dd_chain_work(builder, &builder->chains.at[0], steps[builder->trace->step_count - 1].end_ns,
-                  NULL);
+    dd_chain_work(builder, &builder->chains.at[0], end_ns, NULL);
 }
 
 static bool build_rank(struct dd_builder *builder, int32_t rank)

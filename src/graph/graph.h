@@ -147,7 +147,7 @@ struct dd_graph {
     struct dd_estimates *estimates; /* of a loop, shared by its copies: see graph/work.h */
 };
 
-/* The whole of an analysed trace, for a replay. `trace` must outlive the graph. */
+/* An analysed trace, to well past the steps used, for a replay. `trace` must outlive the graph. */
 enum dd_status dd_graph_build(const struct dd_trace *trace, struct dd_graph **graph,
                               struct dd_error *err);
 

@@ -1,6 +1,7 @@
 """What cannot be read is refused quickly, with its cause and its remedy."""
 
 import gzip
+import json
 import os
 import resource
 import sqlite3
@@ -164,4 +165,15 @@ def test_a_step_of_over_a_gigabyte(daydream):
     with made, subprocess.Popen(merged, stdin=made.stdout, stdout=subprocess.PIPE) as text:
         output, peak = run_measured([daydream.path("explain"), "--json", "-"], stdin=text.stdout)
     assert b'"steps_found": 1,' in output
+    assert peak < 1 << 30
+
+
+@pytest.mark.slow
+def test_two_gigabytes_in_one_gibibyte(daydream, generate):
+    generator = [daydream.build / "tests" / "generate-trace", "--megabytes=2000", "--output=-"]
+    with subprocess.Popen(generator, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as made:
+        output, peak = run_measured([daydream.path("explain"), "--json", "-"], stdin=made.stdout)
+    answer = json.loads(output)
+    for part in ("measured", "replay", "baseline"):
+        assert answer[part]["step_us"] == pytest.approx(generate().step_us, rel=0.01)
     assert peak < 1 << 30
