@@ -114,8 +114,11 @@ def compare_stages(build: Path, trace: Path, runs: int) -> None:
     medians = {name: statistics.median(each[name] for each in results) for name in results[0]}
     tasks = medians.pop("tasks")
     print_table(["stage", "time"], [[name, f"{s * 1e3:.1f} ms"] for name, s in medians.items()])
-    rate = tasks / medians["simulation"] / 1e6
-    print(f"The simulation schedules {tasks:,.0f} tasks, at {rate:.0f} million a second.\n")
+    plan_s, schedule_s = medians["simulator: plan"], medians["simulator: schedule"]
+    print(
+        f"The simulator schedules {tasks:,.0f} tasks at {tasks / schedule_s / 1e6:.0f} million a "
+        f"second, or {tasks / (plan_s + schedule_s) / 1e6:.0f} million with its plan.\n"
+    )
 
 
 def generate(build: Path, megabytes: int, folder: str) -> Path:

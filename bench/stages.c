@@ -3,7 +3,7 @@
  * usage: stages TRACE SCENARIO */
 #include "import/import.h"
 #include "rules/scenario.h"
-#include "sim/simulate.h"
+#include "sim/engine.h"
 
 #include <stdio.h>
 #include <time.h>
@@ -14,6 +14,7 @@ struct run {
     struct dd_scenario scenario;
     struct dd_trace *trace;
     struct dd_graph *graph, *edited;
+    struct dd_engine engine;
     struct dd_schedule baseline;
     struct dd_error err;
 };
@@ -36,14 +37,20 @@ static enum dd_status build(struct run *run)
     return DD_OK;
 }
 
-static enum dd_status replay(struct run *run)
+static enum dd_status plan(struct run *run)
 {
-    struct dd_step_times times;
-    return dd_replay(run->graph, &times, &run->err);
+    return dd_engine_open(&run->engine, run->graph, &run->err);
+}
+
+static enum dd_status schedule(struct run *run)
+{
+    dd_engine_run(&run->engine);
+    return DD_OK;
 }
 
 static enum dd_status settle(struct run *run)
 {
+    dd_engine_close(&run->engine);
     DD_TRY(dd_graph_close_loop(run->graph, &run->err));
     return dd_simulate(run->graph, &run->baseline, &run->err);
 }
@@ -61,8 +68,13 @@ static enum dd_status predict(struct run *run)
 static const struct {
     const char *name;
     enum dd_status (*run)(struct run *run);
-} stages[] = {{"import", import},     {"analysis", analyse},    {"graph", build},
-              {"simulation", replay}, {"steady state", settle}, {"what-if", predict}};
+} stages[] = {{"import", import},
+              {"analysis", analyse},
+              {"graph", build},
+              {"simulator: plan", plan},
+              {"simulator: schedule", schedule},
+              {"steady state", settle},
+              {"what-if", predict}};
 
 static double now_s(void)
 {
