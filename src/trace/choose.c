@@ -64,6 +64,30 @@ static void describe_steps(const struct dd_trace *trace, struct profile *steps, 
         steps[i].interval_ns = dd_trace_step_interval_ns(trace, i);
 }
 
+/* A file lists operators first and then each thread's calls, so one that is cut off may have a
+ * step's operators without their launches. Returns the first such step. `launches` is zeroed room
+ * for each name. */
+static int32_t first_cut_step(const struct dd_analysis *analysis, bool *launches)
+{
+    const struct dd_trace *trace = analysis->trace;
+    int32_t first = trace->step_count;
+    for (int32_t i = 0; i < trace->calls.count; i++)
+        if (trace->calls.at[i].scope != DD_NONE && dd_call_launches(&trace->calls.at[i]))
+            launches[trace->scopes.at[trace->calls.at[i].scope].name] = true;
+    for (int32_t i = 0; i < trace->scopes.count; i++) {
+        const struct dd_scope *scope = &trace->scopes.at[i];
+        struct dd_span calls = analysis->lanes[scope->lane].calls;
+        if (scope->kind == DD_SCOPE_OPERATOR && dd_lane_trains(trace, scope->lane) &&
+            (calls.begin == calls.end || scope->start_ns > trace->calls.at[calls.end - 1].end_ns) &&
+            (launches[scope->name] ||
+             dd_class_is_heavy(analysis->facts[scope->name].operator_class))) {
+            int32_t step = dd_step_at(trace, trace->lanes.at[scope->lane].rank, scope->start_ns);
+            first = DD_MIN(first, step);
+        }
+    }
+    return first;
+}
+
 static double missing_share(const struct profile *step)
 {
     return (double)(step->unrecorded + step->unlaunched) /
@@ -72,7 +96,7 @@ static double missing_share(const struct profile *step)
 
 /* A step is complete unless it lacks clearly more records than the best does: some profilers lose
  * a few in every step. Where there is training, only training steps are usable. */
-static void mark_usable(struct profile *steps, int32_t count)
+static void mark_usable(struct profile *steps, int32_t count, int32_t first_cut)
 {
     double least = 1;
     for (int32_t i = 0; i < count; i++)
@@ -80,7 +104,7 @@ static void mark_usable(struct profile *steps, int32_t count)
             least = fmin(least, missing_share(&steps[i]));
     bool trains = false;
     for (int32_t i = 0; i < count; i++) {
-        steps[i].complete = missing_share(&steps[i]) <= least + 0.02;
+        steps[i].complete = i < first_cut && missing_share(&steps[i]) <= least + 0.02;
         trains |= steps[i].complete && steps[i].backward;
     }
     for (int32_t i = 0; i < count; i++)
@@ -113,7 +137,7 @@ static struct dd_span best_run(const struct profile *steps, int32_t count)
             any_recurs = true;
             accumulates |= !steps[i].updates;
         }
-    struct dd_span best = {0, count};
+    struct dd_span best = {0, 1};
     double most = 0, work = 0;
     for (int32_t i = 0, begin = 0; i < count; i++) {
         if (!steps[i].usable ||
@@ -214,7 +238,8 @@ static int32_t end_of_warm_up(const struct profile *steps, struct dd_span run)
     for (int32_t i = first; i < half && half < run.end; i++) {
         bool unlike = steps[i].interval_ns > 1.25 * times.most || steps[i].work > 1.1 * work.most;
         bool own_update = steps[i].updates && !steps[run.end - 1].updates;
-        if (!own_update && ((unlike && i == first) || steps[i].interval_ns > 5 * times.most))
+        if (!own_update &&
+            ((unlike && i == first && run.begin <= 1) || steps[i].interval_ns > 5 * times.most))
             first = i + 1;
     }
     return first;
@@ -272,11 +297,13 @@ enum dd_status dd_choose_steps(struct dd_analysis *analysis, const struct dd_ste
             count == 1 ? "step was" : "steps were", trace->step_source, count - 1);
     struct profile *room = dd_allocate((int64_t)count + 2, sizeof *room);
     bool *recorded = dd_allocate(trace->calls.count, sizeof *recorded);
-    bool described = room && recorded;
+    bool *launches = dd_allocate(analysis->name_count, sizeof *launches);
+    bool described = room && recorded && launches;
     if (described) {
         struct profile *steps = room + 1;
         describe_steps(trace, steps, recorded);
-        mark_usable(steps, count);
+        bool cut = trace->cut_off && trace->operations.count;
+        mark_usable(steps, count, cut ? first_cut_step(analysis, launches) : count);
         struct dd_span run =
             given ? (struct dd_span){options->first_step, last + 1} : choose(steps, count);
         trace->first_step = run.begin;
@@ -285,5 +312,6 @@ enum dd_status dd_choose_steps(struct dd_analysis *analysis, const struct dd_ste
     }
     free(room);
     free(recorded);
+    free(launches);
     return described ? DD_OK : dd_fail_memory(analysis->err);
 }

@@ -15,6 +15,9 @@ enum damage {
 #define TYPICAL_LATENCY_NS (5 * DD_MICROSECOND)
 #define LONGEST_LATENCY_NS (50 * DD_MICROSECOND)
 
+/* A gap over this many times an operation's likely duration holds a wait as well. */
+#define MOST_STRETCH 8
+
 static int64_t launch_ns(const struct dd_trace *trace, const struct dd_gpu_operation *operation)
 {
     return operation->call == DD_NONE ? operation->start_ns
@@ -41,10 +44,12 @@ static struct dd_key start_key(const void *context, const void *item)
     return (struct dd_key){.value = operation->start_ns, .group = operation->lane};
 }
 
+/* Correlation ids rise in launch order, those of launches from before the trace included. */
 static struct dd_key launch_key(const void *context, const void *item)
 {
+    (void)context;
     const struct dd_gpu_operation *operation = item;
-    return (struct dd_key){.value = launch_ns(context, operation), .group = operation->lane};
+    return (struct dd_key){.value = operation->correlation, .group = operation->lane};
 }
 
 static struct dd_key shape_key(const void *context, const void *item)
@@ -112,6 +117,23 @@ static void shift_clock(struct dd_trace *trace, struct dd_span rank, int64_t *le
         move(&trace->operations.at[i], trace->operations.at[i].start_ns + shift_ns);
 }
 
+/* Fits a damaged operation before the sound one that follows it. If that one was queued already,
+ * it began when this one ended, which tells a lost duration better than any mean. */
+static void fit_before(const struct dd_trace *trace, struct dd_gpu_operation *operation,
+                       const struct dd_gpu_operation *next)
+{
+    int64_t overlap_ns = operation->end_ns - next->start_ns;
+    int64_t slack_ns = operation->start_ns - launch_ns(trace, operation);
+    if (operation->step & (LOST_START | EARLY) && overlap_ns > 0)
+        move(operation,
+             operation->start_ns - DD_MIN(DD_MIN(overlap_ns, TYPICAL_LATENCY_NS), slack_ns));
+    int64_t room_ns = DD_MAX(next->start_ns - operation->start_ns, 0);
+    bool queued = next->start_ns - launch_ns(trace, next) > LONGEST_LATENCY_NS &&
+                  room_ns / MOST_STRETCH < operation->end_ns - operation->start_ns;
+    if (operation->step & LOST_DURATION && (queued || overlap_ns > 0))
+        operation->end_ns = operation->start_ns + room_ns;
+}
+
 /* Puts a damaged operation where it would have run: after its launch and the one launched before
  * it. The operations are in launch order. */
 static void place(struct dd_trace *trace, int32_t index)
@@ -124,15 +146,9 @@ static void place(struct dd_trace *trace, int32_t index)
         if (index > 0 && operation[-1].lane == operation->lane)
             move(operation, DD_MAX(operation->start_ns, operation[-1].end_ns));
     }
-    if (index + 1 == trace->operations.count || operation[1].lane != operation->lane ||
-        operation[1].step & (LOST_START | EARLY) || operation[1].start_ns >= operation->end_ns)
-        return;
-    int64_t next_ns = operation[1].start_ns, overlap_ns = operation->end_ns - next_ns;
-    if (operation->step & (LOST_START | EARLY))
-        move(operation, operation->start_ns - DD_MIN(DD_MIN(overlap_ns, TYPICAL_LATENCY_NS),
-                                                     operation->start_ns - earliest_ns));
-    if (operation->step & LOST_DURATION)
-        operation->end_ns = DD_MAX(operation->start_ns, DD_MIN(operation->end_ns, next_ns));
+    if (index + 1 < trace->operations.count && operation[1].lane == operation->lane &&
+        !(operation[1].step & (LOST_START | EARLY)))
+        fit_before(trace, operation, operation + 1);
 }
 
 static bool mend(struct dd_trace *trace)

@@ -73,6 +73,23 @@ START_TEST(a_cut_off_step_is_left_out)
 }
 END_TEST
 
+START_TEST(a_cut_off_file_loses_the_steps_whose_operators_launch_nothing)
+{
+    struct dd_trace *trace = profiler_steps(3, (int[]){500, 500, 500}, (int[]){9, 9, 9});
+    trace->cut_off = true;
+    for (int64_t at = 300; at < 1500; at += 500) {
+        build_scope(trace, BUILT_AUTOGRAD, DD_SCOPE_OPERATOR, "MmBackward0", at, at + 20);
+        build_scope(trace, BUILT_AUTOGRAD, DD_SCOPE_OPERATOR, "AddBackward0", at + 50, at + 70);
+        if (at < 1000)
+            build_kernel(trace, BUILT_AUTOGRAD, "sgemm", at + 5, at + 10, at + 20);
+        if (at < 500)
+            build_kernel(trace, BUILT_AUTOGRAD, "elementwise", at + 55, at + 60, at + 70);
+    }
+    analyse_built(trace, NULL);
+    expect_steps(trace, 3, 0, 0, 500);
+}
+END_TEST
+
 START_TEST(cycles_of_work_are_taken_whole)
 {
     struct dd_trace *trace =
@@ -253,8 +270,9 @@ START_TEST(bad_options_say_what_to_pass)
 END_TEST
 
 DD_SUITE(steps, a_step_is_done_when_its_kernels_are, warm_up_and_a_stub_are_left_out,
-         a_cut_off_step_is_left_out, cycles_of_work_are_taken_whole,
-         cycles_of_stalls_are_taken_whole, steps_whose_kernels_are_missing_are_left_out,
+         a_cut_off_step_is_left_out, a_cut_off_file_loses_the_steps_whose_operators_launch_nothing,
+         cycles_of_work_are_taken_whole, cycles_of_stalls_are_taken_whole,
+         steps_whose_kernels_are_missing_are_left_out,
          optimizers_in_a_row_end_one_step_within_a_profiler_step,
          training_without_ranges_is_cut_between_passes, passes_repeat_as_steps_and_blocks_as_layers,
          the_blocks_of_one_pass_are_not_steps, numbered_ranges_beat_warm_up_ranges,
