@@ -10,3 +10,4 @@ rule-pages: all
 EXTRA_DIST += docs/costs.md
 EXTRA_DIST += docs/writing-rules.md
 EXTRA_DIST += docs/traces.md
+EXTRA_DIST += docs/steps-and-layers.md

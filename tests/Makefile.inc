@@ -54,3 +54,4 @@ EXTRA_DIST += tests/cli/test_import_records.py
 EXTRA_DIST += tests/cli/test_import_refusals.py
 EXTRA_DIST += tests/cli/test_corpus.py
 EXTRA_DIST += tests/cli/test_generated.py
+EXTRA_DIST += tests/cli/test_analysis.py
