@@ -148,7 +148,6 @@ static int32_t horizon_step(const struct dd_trace *trace)
 
 static void sweep(struct dd_builder *builder, struct cursors *cursors)
 {
-    const struct dd_call *calls = builder->trace->calls.at;
     int32_t horizon = horizon_step(builder->trace);
     int64_t end_ns = builder->trace->ranks.at[builder->rank].steps[horizon].end_ns;
     bool to_the_end = horizon == builder->trace->step_count - 1;
@@ -156,13 +155,19 @@ static void sweep(struct dd_builder *builder, struct cursors *cursors)
         dd_stream_drain(builder, &builder->streams.at[i], NULL, 0);
     while (!builder->failed) {
         struct cursor *earliest = NULL;
+        int64_t earliest_ns = INT64_MAX;
         for (int32_t i = 0; i < cursors->threads.count; i++) {
             struct cursor *cursor = &cursors->threads.at[i];
-            if (cursor->next < cursor->end &&
-                (!earliest || calls[cursor->next].start_ns < calls[earliest->next].start_ns))
+            if (cursor->next == cursor->end)
+                continue;
+            int64_t begins_ns =
+                dd_call_begins_ns(builder, &builder->chains.at[cursor->chain], cursor->next);
+            if (!earliest || begins_ns < earliest_ns) {
                 earliest = cursor;
+                earliest_ns = begins_ns;
+            }
         }
-        if (!earliest || (!to_the_end && calls[earliest->next].start_ns >= end_ns))
+        if (!earliest || (!to_the_end && earliest_ns >= end_ns))
             break;
         dd_chain_call(builder, &builder->chains.at[earliest->chain], earliest->next++);
     }

@@ -86,7 +86,11 @@ void dd_chain_work(struct dd_builder *builder, struct dd_chain *chain, int64_t u
 int32_t dd_chain_emit(struct dd_builder *builder, struct dd_chain *chain, enum dd_task_kind kind,
                       const struct dd_call *call, int64_t until_ns);
 
-/* calls.c: the tasks of one call. */
+/* calls.c: when a call got going. A slow launch on a side thread spent its time on the driver's
+ * lock, which another thread holds while the queue is full; it counts from when that wait ended. */
+int64_t dd_call_begins_ns(const struct dd_builder *builder, const struct dd_chain *chain,
+                          int32_t call);
+/* The tasks of one call. */
 void dd_chain_call(struct dd_builder *builder, struct dd_chain *chain, int32_t call);
 
 /* streams.c: tasks for a stream's operations, as far as their launches have theirs. `launch_ns`

@@ -18,19 +18,36 @@ static int64_t tail_end_ns(const struct dd_builder *builder, const struct dd_str
                : INT64_MIN / 2;
 }
 
+int64_t dd_call_begins_ns(const struct dd_builder *builder, const struct dd_chain *chain,
+                          int32_t index)
+{
+    const struct dd_call *call = &builder->trace->calls.at[index];
+    int32_t launched = builder->first_operation[index];
+    if (chain == builder->chains.at || launched == DD_NONE || call->kind != DD_CALL_LAUNCH ||
+        call->end_ns - call->start_ns <= DD_LONGEST_PAUSE_NS)
+        return call->start_ns;
+    const struct dd_gpu_operation *operation = &builder->trace->operations.at[launched];
+    if (operation->pageable)
+        return call->start_ns;
+    return DD_MAX(DD_MIN(call->end_ns, operation->start_ns) - builder->graph->launch_ns,
+                  call->start_ns);
+}
+
 /* Emits the host time before a call. Calls that need no task of their own are part of it. */
 static void reach(struct dd_builder *builder, struct dd_chain *chain, const struct dd_call *call)
 {
+    int64_t start_ns =
+        dd_call_begins_ns(builder, chain, (int32_t)(call - builder->trace->calls.at));
     struct dd_chain *source = NULL;
     int which = 0;
     if (builder->graph->lanes.at[chain->lane].role == DD_LANE_THREAD &&
-        call->start_ns - chain->now_ns > DD_LONGEST_PAUSE_NS) {
+        start_ns - chain->now_ns > DD_LONGEST_PAUSE_NS) {
         /* A side thread that pauses was asleep until another thread's latest call. */
         for (int32_t i = 0; i < builder->chains.count; i++) {
             struct dd_chain *other = &builder->chains.at[i];
-            int ended = other->call_end_ns[0] > call->start_ns;
+            int ended = other->call_end_ns[0] > start_ns;
             if (other != chain && other->call_task[ended] != DD_NONE &&
-                other->call_end_ns[ended] <= call->start_ns &&
+                other->call_end_ns[ended] <= start_ns &&
                 other->call_end_ns[ended] > (source ? source->call_end_ns[which] : chain->now_ns)) {
                 source = other;
                 which = ended;
@@ -43,7 +60,7 @@ static void reach(struct dd_builder *builder, struct dd_chain *chain, const stru
         struct dd_edge edge = {.from = source->call_task[which], .to = builder->graph->tasks.count};
         builder->failed |= !dd_array_push(builder->graph->edges, edge);
     }
-    dd_chain_work(builder, chain, call->start_ns, call);
+    dd_chain_work(builder, chain, start_ns, call);
 }
 
 /* A wait that ended at `woken_ns`, and what is left of the call after it as a task of `rest`. */

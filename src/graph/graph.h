@@ -72,8 +72,8 @@ struct dd_lane {
 
 struct dd_edge {
     int32_t from, to;
-    int32_t lag_ns;
-    bool wraps; /* leaves `from` in the repetition before the one that holds `to` */
+    int32_t lag_ns; /* negative where `to` may start in the tail of `from` */
+    bool wraps;     /* leaves `from` in the repetition before the one that holds `to` */
 };
 
 /* The tasks that point at one start together, when the last rank arrives. */

@@ -24,29 +24,68 @@ static void add_edge(struct dd_builder *builder, int32_t from, int32_t to, int64
     builder->failed |= !dd_array_push(builder->operation_edges, edge);
 }
 
+static bool launched_already(const struct dd_builder *builder, int32_t operation)
+{
+    int32_t call = builder->trace->operations.at[operation].call;
+    return call == DD_NONE || builder->launch_task[call] != DD_NONE;
+}
+
 /* Another stream's operation, launched no later than this one, that ended just before it began
- * and after `ready_ns`. */
+ * and after `ready_ns`: the source of an event that it waited for. */
 static int32_t held_up_by(const struct dd_builder *builder, const struct dd_stream *own,
                           int64_t ready_ns)
 {
     const struct dd_gpu_operation *operations = builder->trace->operations.at;
-    const struct dd_gpu_operation *late = &operations[own->next];
-    int64_t best_ns = DD_MAX(ready_ns, late->start_ns - DD_LONGEST_LAG_NS - 1);
+    int64_t start_ns = operations[own->next].start_ns;
+    int64_t best_ns = DD_MAX(ready_ns, start_ns - DD_LONGEST_LAG_NS - 1);
     int32_t best = DD_NONE;
     for (int32_t i = 0; i < builder->streams.count; i++) {
         const struct dd_stream *other = &builder->streams.at[i];
         int32_t ended =
-            other == own ? DD_NONE : dd_stream_ended_by(builder, other, other->end, late->start_ns);
-        if (ended == DD_NONE || operations[ended].end_ns <= best_ns ||
-            operations[ended].start_ns >= late->start_ns)
-            continue;
-        int32_t call = operations[ended].call;
-        if (call == DD_NONE || builder->launch_task[call] != DD_NONE) {
+            other == own ? DD_NONE : dd_stream_ended_by(builder, other, other->end, start_ns);
+        /* With coarse times, two operations that take none could each seem to wait for the other.
+         */
+        while (ended >= other->next &&
+               (operations[ended].start_ns >= start_ns || !launched_already(builder, ended)))
+            ended =
+                ended > other->first && operations[ended].end_ns > best_ns ? ended - 1 : DD_NONE;
+        if (ended != DD_NONE && operations[ended].end_ns > best_ns) {
             best = ended;
             best_ns = operations[ended].end_ns;
         }
     }
     return best;
+}
+
+/* Another stream's kernel that had the GPU until this operation began: it was running then, or had
+ * just ended, and its stream was busy for most of the wait. A collective is never tied to work
+ * launched after it, which a rule may make wait for it. */
+static int32_t crowded_out_by(const struct dd_builder *builder, const struct dd_stream *own,
+                              int64_t ready_ns)
+{
+    const struct dd_gpu_operation *operations = builder->trace->operations.at,
+                                  *late = &operations[own->next];
+    for (int32_t i = 0; i < builder->streams.count; i++) {
+        const struct dd_stream *other = &builder->streams.at[i];
+        int32_t last = dd_stream_ended_by(builder, other, other->end, late->start_ns);
+        int32_t running = last == DD_NONE ? other->first : last + 1;
+        if (running < other->end && operations[running].start_ns < late->start_ns)
+            last = running;
+        if (other == own || last == DD_NONE || operations[last].start_ns >= late->start_ns ||
+            operations[last].end_ns < late->start_ns - DD_LONGEST_LAG_NS ||
+            operations[last].class_ == DD_CLASS_COMMUNICATION ||
+            (late->class_ == DD_CLASS_COMMUNICATION && !launched_already(builder, last)))
+            continue;
+        int64_t busy_ns = 0;
+        for (int32_t at = last;
+             at >= other->first && at > last - 1000 && operations[at].end_ns > ready_ns; at--)
+            busy_ns += DD_MIN(operations[at].end_ns, late->start_ns) -
+                       DD_MAX(operations[at].start_ns, ready_ns);
+        if (busy_ns > (late->start_ns - ready_ns) / 2 &&
+            operations[last].end_ns - late->start_ns < INT32_MAX)
+            return last;
+    }
+    return DD_NONE;
 }
 
 static struct dd_task describe(const struct dd_builder *builder, const struct dd_stream *stream)
@@ -102,6 +141,8 @@ static void emit_operation(struct dd_builder *builder, struct dd_stream *stream,
     if (late_ns > (by_launch ? task.latency_ns : task.gap_ns) + (by_launch ? DD_LATE_NS / 2 : 0) &&
         late_ns > DD_LATE_NS)
         source = held_up_by(builder, stream, start_ns - late_ns);
+    if (source == DD_NONE && late_ns > DD_LONGEST_LAG_NS)
+        source = crowded_out_by(builder, stream, start_ns - late_ns);
     if (source == DD_NONE)
         *(by_launch ? &task.latency_ns : &task.gap_ns) =
             (int32_t)DD_MIN(late_ns, DD_LONGEST_LAG_NS);

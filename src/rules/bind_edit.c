@@ -284,7 +284,7 @@ static int edges(lua_State *lua)
         lua_setfield(lua, -2, "from");
         dd_push_task(lua, graph->edges.at[i].to);
         lua_setfield(lua, -2, "to");
-        dd_set_number(lua, "lag", graph->edges.at[i].lag_ns);
+        dd_set_number(lua, "lag", DD_MAX(graph->edges.at[i].lag_ns, 0));
         dd_set_flag(lua, "wraps", graph->edges.at[i].wraps);
         lua_rawseti(lua, -2, i + 1);
     }

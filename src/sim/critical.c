@@ -42,7 +42,8 @@ static double go_round(const struct dd_engine *engine, int32_t entry, double wei
         delayed = node < tasks ? node : delayed;
         total_ns += link.lag_ns + work_ns;
         if (critical_ns) {
-            critical_ns[delayed] += link.lag_ns * weight;
+            work_ns += DD_MIN(link.lag_ns, 0);
+            critical_ns[delayed] += DD_MAX(link.lag_ns, 0) * weight;
             critical_ns[link.from < tasks ? link.from : delayed] += work_ns * weight;
         }
         node = link.from;

@@ -141,9 +141,11 @@ static void walk(struct planner *planner)
     for (int32_t i = 0; i < graph->edges.count; i++) {
         const struct dd_edge *edge = &graph->edges.at[i];
         const struct dd_task *to = &graph->tasks.at[edge->to];
+        int64_t lag_ns = DD_MAX(edge->lag_ns, -graph->tasks.at[edge->from].duration_ns);
         if (!to->removed || to->kind != DD_TASK_SYNC)
             add_link(planner, arrival ? arrival[edge->to] : edge->to, edge->from,
-                     to->removed ? 0 : edge->lag_ns, DD_LINK_STORED, edge->wraps);
+                     (int32_t)(to->removed ? DD_MIN(lag_ns, 0) : lag_ns), DD_LINK_STORED,
+                     edge->wraps);
     }
     planner->plan->node_count = nodes;
 }
