@@ -55,3 +55,4 @@ EXTRA_DIST += tests/cli/test_import_refusals.py
 EXTRA_DIST += tests/cli/test_corpus.py
 EXTRA_DIST += tests/cli/test_generated.py
 EXTRA_DIST += tests/cli/test_analysis.py
+tests_unit_tests_SOURCES += tests/unit/simulate_test.c

@@ -74,6 +74,7 @@ static int32_t crowded_out_by(const struct dd_builder *builder, const struct dd_
         if (other == own || last == DD_NONE || operations[last].start_ns >= late->start_ns ||
             operations[last].end_ns < late->start_ns - DD_LONGEST_LAG_NS ||
             operations[last].class_ == DD_CLASS_COMMUNICATION ||
+            (operations[last].kind == DD_GPU_MEMCPY && late->kind != DD_GPU_MEMCPY) ||
             (late->class_ == DD_CLASS_COMMUNICATION && !launched_already(builder, last)))
             continue;
         int64_t busy_ns = 0;
