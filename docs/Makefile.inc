@@ -11,3 +11,4 @@ EXTRA_DIST += docs/costs.md
 EXTRA_DIST += docs/writing-rules.md
 EXTRA_DIST += docs/traces.md
 EXTRA_DIST += docs/steps-and-layers.md
+EXTRA_DIST += docs/architecture.md

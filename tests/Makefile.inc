@@ -56,3 +56,4 @@ EXTRA_DIST += tests/cli/test_corpus.py
 EXTRA_DIST += tests/cli/test_generated.py
 EXTRA_DIST += tests/cli/test_analysis.py
 tests_unit_tests_SOURCES += tests/unit/simulate_test.c
+EXTRA_DIST += tests/cli/test_ranks.py tests/cli/test_rule_files.py
