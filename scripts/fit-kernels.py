@@ -20,6 +20,7 @@ Array = Any
 Constants = dict[str, float]
 
 DATA = Path(__file__).resolve().parent.parent / "data"
+L2_BYTES_PER_CYCLE = 17
 FEWEST_ROWS, MOST_ROWS_PER_SOURCE = 20, 600
 # These timers include a launch, or a framework's own kernels, which a kernel's record does not.
 TIMERS_WITH_OVERHEAD = ("neusight", "deepbench", "xla", "attention-aiconfigurator")
@@ -52,6 +53,7 @@ class Machine:
     flops: float
     bandwidth: float
     l2_bytes: float
+    l2_bandwidth: float
     precision: str
 
     @property
@@ -62,9 +64,8 @@ class Machine:
 def machine_of(gpu: dict[str, Any], precision: str) -> Machine:
     sustained = gpu.get("sustained_mhz", gpu["clock_mhz"]) / gpu["clock_mhz"]
     flops = gpu["tflops"][precision] * 1e6 * sustained
-    return Machine(
-        gpu["processors"], flops, gpu["memory_gbs"] * 1e3, gpu["l2_mib"] * 2**20, precision
-    )
+    l2 = gpu["l2_mib"] * 2**20, L2_BYTES_PER_CYCLE * gpu["processors"] * gpu["clock_mhz"]
+    return Machine(gpu["processors"], flops, gpu["memory_gbs"] * 1e3, *l2, precision)
 
 
 def round_up(value: Array, step: Array) -> Array:
@@ -138,9 +139,8 @@ def attention(c: Constants, gpu: Machine, shape: Array) -> Array:
 def streaming(c: Constants, gpu: Machine, shape: Array) -> Array:
     size = shape[0] * gpu.element
     cached = 1 / (1 + (size / gpu.l2_bytes) ** 2)
-    return c["latency_us"] + size * (1 - cached + cached / c["gain"]) / (
-        gpu.bandwidth * c["memory"]
-    )
+    rate = gpu.bandwidth * c["memory"]
+    return c["latency_us"] + size * ((1 - cached) / rate + cached / max(gpu.l2_bandwidth, rate))
 
 
 FORMULAS = {"gemm": gemm, "convolution": convolution, "attention": attention}

@@ -8,7 +8,7 @@
 /* A model's miss on one kernel carries over to another kernel for the same shape to this power:
  * part of it is the shape's, and part the kernel's own. */
 static const double MISS_CARRIED[] = {
-    [DD_MODEL_GEMM] = 0.5, [DD_MODEL_CONVOLUTION] = 0.75, [DD_MODEL_ATTENTION] = 0.75};
+    [DD_MODEL_GEMM] = 0.5, [DD_MODEL_CONVOLUTION] = 0.75, [DD_MODEL_ATTENTION] = 0.85};
 
 static double body_ns(const struct dd_gpu *gpu, const struct dd_work *work)
 {

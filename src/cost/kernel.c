@@ -7,6 +7,8 @@
 static const double PORTABLE_FLOPS_PER_CYCLE = 2048;
 /* Softmax costs as much as this many more dimensions of a head. */
 static const double SOFTMAX_DEPTH = 32;
+/* What one processor draws from L2: cached sums take this on the A100, A40 and H100 alike. */
+static const double L2_BYTES_PER_CYCLE = 17;
 /* The share of memory bandwidth that a transposition reaches. */
 static const double LAYOUT_EFFICIENCY = 0.8;
 /* The share of a link's signalling rate that is payload, for pinned memory. */
@@ -152,8 +154,10 @@ static double streaming_ns(const struct dd_gpu *gpu, const struct dd_constants *
     double bytes = dd_work_bytes(work), fill = bytes / gpu->l2_bytes;
     double cached = 1 / (1 + fill * fill);
     double cycles = work->family ? work->family->cycles * work->elements : 0;
-    return overlap(memory_ns(gpu, c, bytes * (1 - cached + cached / c->gain)),
-                   1e9 * cycles / (gpu->processors * gpu->clock_hz * gpu->issue));
+    double cycles_per_ns = gpu->processors * gpu->clock_hz / 1e9;
+    double far_ns = memory_ns(gpu, c, bytes);
+    double near_ns = fmin(bytes / (L2_BYTES_PER_CYCLE * cycles_per_ns), far_ns);
+    return overlap(cached * near_ns + (1 - cached) * far_ns, cycles / (cycles_per_ns * gpu->issue));
 }
 
 double dd_cost_kernel(const struct dd_gpu *gpu, const struct dd_work *work)

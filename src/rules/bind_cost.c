@@ -160,6 +160,13 @@ static int kernel(lua_State *lua)
     return 3;
 }
 
+static int layout(lua_State *lua)
+{
+    struct dd_work work = check_work(lua, 2);
+    lua_pushnumber(lua, dd_cost_layout(check_gpu(lua, 1), &work));
+    return 1;
+}
+
 static int work_of_task(lua_State *lua)
 {
     const struct dd_graph *graph = dd_run_of(lua)->graph;
@@ -213,7 +220,7 @@ void dd_bind_cost(lua_State *lua)
 {
     static const luaL_Reg functions[] = {
         {"gpu", named_gpu},     {"elementwise", elementwise}, {"copy", copy}, {"kernel", kernel},
-        {"work", work_of_task}, {"retime", retime},           {NULL, NULL}};
+        {"work", work_of_task}, {"retime", retime}, {"layout", layout},           {NULL, NULL}};
     luaL_newlib(lua, functions);
     lua_setglobal(lua, "cost");
     dd_bind_graph_fields(lua, (const luaL_Reg[]){{"gpu", graph_gpu}, {NULL, NULL}});

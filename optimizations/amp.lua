@@ -1,0 +1,261 @@
+local attention = use("attention")
+local autocast = use("autocast")
+local kernels = use("kernels")
+
+local CPU_MATRIX = "::(mm|addmm|bmm|baddbmm|convolution(_backward)?)$|flash_attention_for_cpu"
+local SCALER_OPERATORS = 8 -- small operators with which GradScaler checks and updates its scale
+
+local function papers_rule(graph)
+  local all = graph:select { kind = "kernel" }:except { class = "communication" }
+  local matrix = all:select { class = kernels.MATRIX }
+  matrix:scale { speedup = 3 };
+  (all - matrix):scale { speedup = 2 }
+  graph:note("the paper's rule: matrix kernels take a third of their time, and the rest half")
+end
+
+local function on_cpu(graph, dtype)
+  local matrix = graph:select { on = "host", op = CPU_MATRIX }
+  if dtype == "tf32" or dtype == "fp8" or #matrix == 0 then
+    return graph:does_not_apply(#matrix == 0 and "no matrix operators ran" or "CPUs lack " .. dtype)
+  end
+  local types = graph:scope(matrix:first().operator).dtypes or {}
+  if graph:get("amp") or tostring(types[1]):find("Half") or tostring(types[1]):find("BFloat") then
+    return graph:already_applied("matrix operators already run in 16 bits")
+  end
+  matrix:scale { speedup = graph:assume("cpu-speedup"), fixed = 20 * us, assumption = "cpu-speedup" }
+  graph:warn("cpu_autocast", "the gain needs AMX or AVX512-BF16; other CPUs run slower in 16 bits")
+  graph:set("amp", dtype)
+end
+
+-- Moves GEMMs and convolutions to `precision`. Where TF32 was allowed and the library still chose
+-- an fp32 kernel, the shape is one that tensor cores do little for.
+local function move_matrices(graph, tasks, precision, doubt)
+  for _, own in ipairs(tasks:group("class")) do
+    local class, plain = own:first().class, own:select { precision = "fp32" }
+    if #plain < #own then
+      plain:filter(function(task)
+        return task.flops == 0
+      end):set { precision = "tf32" }
+    end
+    cost.retime(own, { precision = precision })
+    if class == "convolution" and #plain == #own then
+      own = own + kernels.add_layouts(graph, plain)
+    end
+    kernels.rest_on(graph, own, class, doubt)
+  end
+end
+
+local function allow_tf32(graph, model, doubt)
+  local moved = graph:selection {}
+  for _, own in ipairs(model:select { class = { "gemm", "convolution" } }:group("class")) do
+    if #own:select { precision = "tf32" } == 0 then
+      moved = moved + own:select { precision = "fp32" }
+    end
+  end
+  if #moved == 0 then
+    return graph:already_applied("the GEMMs and convolutions already use tensor cores")
+  end
+  move_matrices(graph, moved, "tf32", doubt)
+  graph:note(("%d fp32 kernels a step move to TF32"):format(#moved // graph.step_count))
+end
+
+-- GradScaler unscales the gradients, and the host waits to learn whether any overflowed. A fused
+-- optimizer does both itself.
+local function scale_loss(graph, host_time)
+  local bytes = kernels.gradients(graph)
+  for _, step in graph:steps() do
+    local update = step:select { phase = "optimizer", kind = "kernel" }
+    if #update > 0 and #update:select { name = "[Ff]used_?(Adam|adam|Sgd|sgd|optimizer)" } == 0 then
+      local start = step:select { phase = "optimizer", kind = { "host", "launch" } }:first()
+      local unscale = graph:insert {
+        before = start or update:first(),
+        name = "multi_tensor_apply unscale",
+        class = "optimizer",
+        precision = "fp32",
+        duration = cost.elementwise(graph.gpu, 2 * bytes),
+        launch = SCALER_OPERATORS * host_time,
+      }
+      if not unscale.captured then
+        graph:insert {
+          after = unscale,
+          kind = "sync",
+          name = "GradScaler: found_inf.item()",
+          duration = host_time,
+          waits_for = unscale.lane,
+        }
+      end
+    end
+  end
+end
+
+-- model.half(): every tensor narrows, and so do gradients and the optimizer's state. Norms that
+-- are written out by hand cast to fp32 and back themselves.
+local function halve_weights(graph, model, precision, host_time)
+  local updates = graph:select { kind = "kernel", phase = "optimizer" }
+  local streaming = (model + updates):select { precision = { "fp32", "unknown" } }
+    :except { class = { "communication", table.unpack(kernels.MATRIX) } }
+  local squares, casts = model:select { name = "pow_tensor_scalar" }, {}
+  for _, task in ipairs(#model:select { name = "rsqrt" } > 0 and squares or {}) do
+    casts[#casts + 1] = graph:insert {
+      before = task,
+      name = "vectorized_elementwise cast",
+      class = "elementwise",
+      duration = 2 * cost.elementwise(graph.gpu, 3 * cost.work(task).elements),
+      launch = 2 * host_time,
+    }
+  end
+  if #casts > 0 then
+    streaming = streaming:except { name = "pow_tensor_scalar|MeanOps|rsqrt" }
+  end
+  for _, task in ipairs(graph:select { class = "communication", precision = "fp32" }) do
+    task:scale { factor = 0.5, fixed = 20 * us }:set { precision = precision }
+    if task.collective then
+      task.collective = { bytes = task.collective.bytes / 2 }
+    end
+  end
+  return streaming, graph:selection(casts)
+end
+
+local function narrow(graph, model, params, precision, doubt)
+  -- In 16 bits, scaled_dot_product_attention leaves its unfused fall-back.
+  local unfused = attention.find(graph, model:select { op = "_scaled_dot_product_attention_math" })
+  if #unfused > 0 then
+    unfused = attention.find(graph, model)
+  end
+  local fused = attention.fuse(graph, unfused, precision, params.attention)
+  model = kernels.of_model(graph)
+
+  local host_time = graph:assume("cast-host-time", { value = kernels.operator_time(graph) })
+  local convert = params.weights == "half" and halve_weights or autocast.apply
+  local streaming, casts = convert(graph, model, precision, host_time)
+  kernels.rest_on(graph, cost.retime(streaming, { precision = precision }), "streaming")
+  kernels.rest_on(graph, casts, "casts", doubt)
+  casts:launches():filter(function(task)
+    return not task.captured
+  end):set { assumption = "cast-host-time" }
+
+  local wide = model:select { precision = kernels.WIDE }
+  local wide_attention = wide:select { class = "attention" }
+  move_matrices(graph, wide:select { class = { "gemm", "convolution" } }, precision, doubt)
+  attention.narrow(graph, wide_attention, precision, params.attention)
+  kernels.rest_on(graph, wide_attention + fused, "fused-attention", doubt)
+  if precision == "fp16" and params.weights ~= "half" then
+    scale_loss(graph, host_time)
+  end
+  local steps = graph.step_count * #graph.ranks
+  local text = "matrix kernels and %d others a step run in %s, with %d casts"
+  graph:note(text:format(#streaming // steps, precision, #casts // steps))
+  graph:set("amp", precision)
+  graph:set("amp-weights", params.weights)
+end
+
+-- Linear layers alone move to fp8; each pass then quantises its operands.
+local function to_fp8(graph, doubt)
+  local model = kernels.of_model(graph)
+  local linear = model:select { class = "gemm", precision = { "fp16", "bf16" } }:filter(function(task)
+    return cost.work(task).batch == 1
+  end)
+  local host_time = graph:assume("cast-host-time", { value = kernels.operator_time(graph) })
+  for _, launch in ipairs(linear:launches()) do
+    launch.duration = launch.duration + (launch.captured and 0 or 2 * host_time)
+  end
+  kernels.rest_on(graph, cost.retime(linear, { precision = "fp8" }), "gemm", 1.5 * doubt)
+  graph:note(("%d GEMMs a step run in fp8"):format(#linear // graph.step_count // #graph.ranks))
+end
+
+local function apply(graph, params)
+  local gpu = graph.gpu
+  local sixteen = (gpu.flops.bf16 or not graph.trace.has_gpu) and "bf16" or "fp16"
+  local dtype = params.dtype or sixteen
+  if not graph.trace.has_gpu then
+    return on_cpu(graph, dtype)
+  elseif params.model == "paper" then
+    return papers_rule(graph)
+  end
+  local model = kernels.of_model(graph)
+  local matrix = model:select { class = kernels.MATRIX }
+  local wide, narrowed = #matrix:select { precision = kernels.WIDE }, #matrix:select { precision = kernels.NARROW }
+  if wide + narrowed == 0 then
+    return graph:does_not_apply("the step has no floating-point GEMM, convolution or attention")
+  elseif dtype ~= "fp16" and not gpu.flops[dtype] then
+    return graph:does_not_apply(("%s has no %s tensor cores"):format(gpu.title, dtype))
+  elseif dtype == "fp8" and #matrix:select { precision = "fp8" } > 0 then
+    return graph:already_applied("GEMMs already run in fp8")
+  elseif dtype == "fp8" and #matrix:select { class = "gemm" } == 0 then
+    return graph:does_not_apply("only GEMMs move to fp8, and the step has none")
+  elseif dtype ~= "fp8" and narrowed >= wide then
+    return graph:already_applied("most matrix kernels already run in 16 bits or fewer")
+  end
+  local doubt = kernels.doubt(graph, gpu)
+  if dtype == "tf32" then
+    return allow_tf32(graph, model, doubt)
+  elseif narrowed < wide then
+    narrow(graph, model, params, dtype == "fp8" and sixteen or dtype, doubt)
+  end
+  if dtype == "fp8" then
+    to_fp8(graph, doubt)
+  end
+end
+
+local function fitted(error, what)
+  return { default = 1, source = "fitted", error = error, help = what .. " time over the model's" }
+end
+
+return {
+  api = 1,
+  summary = "Compute in mixed precision, on tensor cores",
+  how = 'with torch.autocast("cuda", dtype=torch.bfloat16): ...  '
+    .. "(for tf32: torch.set_float32_matmul_precision('high'))",
+  paper = "Automatic Mixed Precision",
+  aliases = { "mixed-precision", "autocast" },
+  advise = { "", "dtype=tf32" },
+  models = [[GEMMs and convolutions move to tensor cores from whatever they ran on, which is often
+TF32 already; convolutions that were in plain fp32 gain layout conversions. Fused attention moves to
+a flash kernel. Other kernels follow their input's type and gain as far as memory bound them, while
+layer norms, softmax, losses and the residual sums around them stay in fp32. Each cast is a kernel
+and an operator's host time, forward and backward. fp16 adds GradScaler and its synchronisation.
+tf32 moves only GEMMs and convolutions; fp8 is bf16 with linear layers in 8 bits.]],
+  leaves_out = [[Whether the model still converges. Shapes that a library has no good 16-bit kernel
+for. Casts that autocast caches across steps, and those of biases that neither operators nor kernels
+name. Data flow is inferred from the order of kernels. On a CPU, the gain is a plain assumption.]],
+  validated = [[bf16, fp16 and weights=half on real pairs of transformers and one small CNN: see
+docs/accuracy.md. tf32, fp8 and CPUs have no real pair.]],
+  parameters = {
+    dtype = {
+      type = "choice",
+      choices = { "fp16", "bf16", "tf32", "fp8" },
+      help = "by default bf16, or fp16 on a GPU without it",
+    },
+    weights = {
+      type = "choice",
+      choices = { "fp32", "half" },
+      default = "fp32",
+      help = "half is model.half(), with no autocast",
+    },
+    model = {
+      type = "choice",
+      choices = { "kernels", "paper" },
+      default = "kernels",
+      help = "paper gives matrix kernels a third of their time, and the rest half",
+    },
+    attention = attention.parameter,
+  },
+  assumptions = {
+    gemm = fitted(0.2, "GEMMs'"),
+    convolution = fitted(0.3, "convolutions'"),
+    streaming = fitted(0.15, "16-bit elementwise kernels'"),
+    casts = fitted(0.5, "cast kernels'"),
+    ["fused-attention"] = attention.assumption,
+    ["head-size"] = attention.head_size,
+    length = attention.length,
+    ["cast-host-time"] = { type = "time", error = 0.5, help = "the host's time for one cast" },
+    ["cpu-speedup"] = {
+      default = 2,
+      above = 0,
+      low = 0.5,
+      high = 2.5,
+      help = "of matrix operators, in a trace with no GPU",
+    },
+  },
+  apply = apply,
+}

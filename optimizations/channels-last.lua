@@ -1,0 +1,49 @@
+local kernels = use("kernels")
+
+local function apply(graph)
+  local convolutions = graph:select { class = "convolution" }
+  local layouts = graph:select { class = "layout" }:except { phase = "input" }
+  local on_tensor_cores = convolutions:select { precision = { "tf32", "fp16", "bf16" } }
+  if #convolutions == 0 then
+    return graph:does_not_apply("the step has no convolutions")
+  elseif #layouts == 0 and #on_tensor_cores == 0 then
+    return graph:does_not_apply("fp32 convolutions run in NCHW as they are; try it after amp")
+  elseif #layouts == 0 then
+    return graph:already_applied("no layout is converted around the convolutions")
+  end
+  local steps = graph.step_count * #graph.ranks
+  local text = "%d layout conversions a step go, which took %s"
+  graph:note(text:format(#layouts // steps, show(layouts:sum() / steps, "time")))
+  layouts:remove()
+  kernels.rest_on(graph, on_tensor_cores, "convolution")
+  local norms = graph:select { name = kernels.BATCH_NORM, precision = { "fp16", "bf16" } }
+  if #norms > 0 then
+    local factor = graph:assume("batch-norm")
+    norms:scale { factor = factor, fixed = 4 * us, assumption = "batch-norm" }
+  end
+  graph:set("channels-last", 1)
+end
+
+return {
+  api = 1,
+  summary = "Keep images in NHWC, which tensor cores use",
+  how = "model.to(memory_format=torch.channels_last), and the same for its input",
+  aliases = { "nhwc" },
+  needs = { "gpu" },
+  advise = { "" },
+  models = [[The kernels that convert tensors to NHWC and back around each convolution go, with
+their launches, forward and backward. 16-bit batch normalisation moves to its faster NHWC kernels.]],
+  leaves_out = [[Operators with no NHWC kernel, which convert back. Pooling, and depthwise and
+grouped convolutions, whose kernels change too.]],
+  validated = [[No pair of traces. Its ratio for ResNet-50 is held against a published benchmark:
+see docs/accuracy.md.]],
+  assumptions = {
+    convolution = { default = 1, error = 0.1, help = "convolutions' time in NHWC over NCHW" },
+    ["batch-norm"] = {
+      default = 0.6,
+      error = 0.4,
+      help = "16-bit batch normalisation's time in NHWC over NCHW",
+    },
+  },
+  apply = apply,
+}

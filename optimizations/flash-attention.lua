@@ -1,0 +1,57 @@
+local attention = use("attention")
+local kernels = use("kernels")
+
+local function apply(graph, params)
+  local model = kernels.of_model(graph)
+  local found = attention.find(graph, model)
+  if #found == 0 and #model:select { class = "attention" } > 0 then
+    local wide = #model:select { class = "attention", precision = kernels.WIDE } > 0
+    local hint = wide and "; flash kernels need 16 bits, so try amp" or ""
+    return graph:already_applied("attention is fused" .. hint)
+  elseif #found == 0 then
+    return graph:does_not_apply("the step has no softmax between two matrix products")
+  end
+  local before = 0
+  for _, one in ipairs(found) do
+    before = before + one.tasks:sum()
+    if params.causal ~= nil then
+      one.work.causal = params.causal
+    end
+  end
+  local fused = attention.fuse(graph, found, nil, params.attention)
+  local guessed = found[1].work.guessed and 2 or 1
+  kernels.rest_on(graph, fused, "fused-attention", 1.5 * guessed * kernels.doubt(graph, graph.gpu))
+  local steps = graph.step_count * #graph.ranks
+  local text = "%d passes of attention a step are fused, from %s to %s"
+  graph:note(text:format(#fused // steps, show(before / steps, "time"), show(fused:sum() / steps, "time")))
+  if #fused:select { precision = kernels.WIDE } > 0 then
+    graph:note("in fp32 that is the memory-efficient kernel; flash kernels need amp as well")
+  end
+end
+
+return {
+  api = 1,
+  summary = "Replace unfused attention with one fused kernel",
+  how = "torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=...)",
+  aliases = { "sdpa" },
+  needs = { "gpu" },
+  advise = { "" },
+  models = [[Finds a softmax, whole or written out, between two matrix products, and its gradient
+between two pairs. Each becomes one kernel and one operator, without the traffic of the scores.
+The kernel is a flash one in 16 bits, and the memory-efficient one in fp32. Without shapes, the
+number of scores comes from the softmax's time.]],
+  leaves_out = [[Masks other than the causal one, biases and dropout, which slow the fused kernel.
+Copies that only transpose heads outside the two products stay.]],
+  validated = [[No real pair. The fused kernels' model is scored on measured kernels: see
+docs/accuracy.md.]],
+  parameters = {
+    attention = attention.parameter,
+    causal = { type = "boolean", help = "by default, whether the scores are masked" },
+  },
+  assumptions = {
+    ["fused-attention"] = attention.assumption,
+    ["head-size"] = attention.head_size,
+    length = attention.length,
+  },
+  apply = apply,
+}

@@ -1,0 +1,95 @@
+local kernels = use("kernels")
+
+-- PyTorch lets cuDNN use TF32 unless told not to, so fp32 convolutions take it where they can.
+local function gains_tf32(graph, from, to)
+  local gains = to.flops.tf32 and not from.flops.tf32 and not to.rocm
+  return gains and graph:select { class = "convolution", precision = "fp32" } or graph:selection {}
+end
+
+local function warn_of_lost_precisions(graph, to)
+  for _, precision in ipairs { "bf16", "fp8" } do
+    if not to.flops[precision] and #graph:select { class = "gemm", precision = precision } > 0 then
+      local text = "%s has no %s tensor cores, so those kernels run at a slower type's rate"
+      graph:warn("no_such_precision", text:format(to.title, precision))
+    end
+  end
+  if not to.flops.tf32 then
+    local lost = graph:select { precision = "tf32" }:set { precision = "fp32" }
+    local convolutions = graph:select { class = "convolution" }
+    if #convolutions > 0 and #(convolutions - lost):select { precision = kernels.NARROW } == 0 then
+      graph:select { class = "layout" }:remove()
+    end
+  end
+end
+
+local function doubt_of(graph, from, to)
+  local doubt = kernels.doubt(graph, from)
+  if from.rocm ~= to.rocm then
+    return 1.5 * doubt
+  elseif from.architecture == to.architecture then
+    return 0.6 * doubt
+  end
+  return (from.fitted and to.fitted and 1 or 1.25) * doubt
+end
+
+local function apply(graph, params)
+  local from, to = graph.gpu, cost.gpu(params.name)
+  if from.known and from.name == to.name then
+    return graph:already_applied(("the step already runs on %s"):format(from.title))
+  end
+  local tasks = graph:select { on = "gpu" }:except { class = "communication" }
+  local converted = gains_tf32(graph, from, to)
+  cost.retime(converted, { gpu = to, precision = "tf32" })
+  cost.retime(tasks - converted, { gpu = to })
+  graph:set("gpu", to.name)
+  tasks = tasks + kernels.add_layouts(graph, converted)
+
+  local doubt = doubt_of(graph, from, to)
+  local matrix = tasks:select { class = kernels.MATRIX }
+  kernels.rest_on(graph, matrix, "matrix", doubt)
+  kernels.rest_on(graph, tasks - matrix, "streaming", doubt)
+  warn_of_lost_precisions(graph, to)
+  if #graph:select { class = "communication" } > 0 then
+    graph:warn("links_unchanged", "collectives take as long as they did on the traced links")
+  end
+  local text = "from %s to %s" .. (#converted > 0 and ", where convolutions use TF32" or "")
+  graph:note(text:format(from.title, to.title))
+end
+
+return {
+  api = 1,
+  group = "job",
+  summary = "Run on another GPU, with the same host",
+  how = "nothing in the script; docs/costs.md tells how to list or describe a GPU",
+  needs = { "gpu" },
+  models = [[Each kernel's measured time is multiplied by the ratio of the cost model's times on the
+two GPUs, so matrix kernels follow the peak that each really reaches, and others follow memory
+bandwidth, L2, or processors and clock. fp32 convolutions take TF32 where it is new, as cuDNN does
+by default; GEMMs keep their precision. Older attention kernels cannot use newer tensor cores.]],
+  leaves_out = [[The host, its driver and its software stay as traced, so copies from it get no
+faster. Collectives keep their times. A newer library may bring better kernels. Power limits are
+estimated.]],
+  validated = "On three real pairs of transformers, one across vendors: see docs/accuracy.md.",
+  parameters = {
+    name = {
+      type = "text",
+      required = true,
+      help = "a name in data/gpus.json, such as a100-sxm, h100-sxm, l40s, rtx4090 or mi300x",
+    },
+  },
+  assumptions = {
+    matrix = {
+      default = 1,
+      source = "fitted",
+      error = 0.2,
+      help = "matrix kernels' time on the new GPU over the model's",
+    },
+    streaming = {
+      default = 1,
+      source = "fitted",
+      error = 0.15,
+      help = "other kernels' time on the new GPU over the model's",
+    },
+  },
+  apply = apply,
+}

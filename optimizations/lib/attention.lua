@@ -1,0 +1,209 @@
+-- Finds unfused attention, and chooses and costs the fused kernel that PyTorch would run.
+local kernels = use("kernels")
+
+local attention = {}
+
+-- A kernel's name tells later rules its family.
+local NAMES = {
+  ["efficient-attention"] = "fmha_cutlass (predicted)",
+  ["flash-1"] = "fmha_fprop or fmha_bwd (predicted)",
+  ["flash-2"] = "flash_fwd or flash_bwd (predicted)",
+  ["native-attention"] = "sdpa (predicted)",
+}
+local LONGEST_RUN = 16 -- kernels between attention's two products
+local TYPICAL = { model = "attention", heads = 256, queries = 2048, keys = 2048, depth = 64 }
+
+attention.parameter = {
+  type = "choice",
+  choices = { "auto", "flash2", "cudnn", "efficient" },
+  default = "auto",
+  help = "the fused attention kernel in 16 bits; auto goes by the GPU and PyTorch's age",
+}
+
+attention.assumption = {
+  default = 1,
+  source = "fitted",
+  error = 0.25,
+  help = "fused attention kernels' time over the model's",
+}
+
+attention.head_size = { default = 64, above = 0, help = "of unfused attention, without shapes" }
+attention.length = { default = 512, above = 0, help = "of unfused attention, without shapes" }
+
+-- The family of the kernel for `precision`, and a factor on its time. From Hopper on, PyTorch
+-- takes FlashAttention 2 or cuDNN's faster kernel by its build, so `auto` lies between them.
+function attention.choose(graph, precision, wish)
+  local gpu = graph.gpu
+  local narrow = precision ~= "fp32" and precision ~= "tf32"
+  if not narrow or wish == "efficient" or gpu.capability < 8 then
+    return "efficient-attention", 1
+  elseif wish ~= "auto" then
+    return wish == "cudnn" and "native-attention" or "flash-2", 1
+  elseif kernels.before_flash_2(graph) then
+    return "flash-1", 1
+  end
+  local function time(family)
+    local work = { precision = precision, family = family }
+    return cost.kernel(gpu, setmetatable(work, { __index = TYPICAL }))
+  end
+  return "flash-2", math.sqrt(time("native-attention") / time("flash-2"))
+end
+
+-- Flash kernels take no mask but the causal one.
+local function has_bias(graph, task)
+  local scope = task.operator and graph:scope(task.operator)
+  local bias = scope and scope.shapes and scope.shapes[task.phase == "backward" and 5 or 4]
+  return bias and scope.name:find("efficient_attention") and #bias > 0
+end
+
+-- Moves fused fp32 kernels to `precision`.
+function attention.narrow(graph, tasks, precision, wish)
+  if #tasks == 0 then
+    return
+  end
+  local masked = tasks:filter(function(task)
+    return has_bias(graph, task)
+  end)
+  local family, factor = attention.choose(graph, precision, wish)
+  cost.retime(masked, { precision = precision })
+  cost.retime(tasks - masked, { precision = precision, name = NAMES[family] })
+    :scale { factor = factor }
+  graph:note(("attention moves to %s"):format(#masked == #tasks and "16 bits" or family))
+end
+
+-- The stretches of `list` between one GEMM and the next, as { first, last } places of the GEMMs.
+local function stretches(list)
+  local found, previous = {}, nil
+  for place, task in ipairs(list) do
+    if task.class == "gemm" and not task.name:find("splitKreduce", 1, true) then
+      found[#found + 1] = previous and { first = previous, last = place }
+      previous = place
+    end
+  end
+  return found
+end
+
+local function between(graph, list, first, last)
+  local tasks = {}
+  for place = first, last do
+    tasks[#tasks + 1] = list[place]
+  end
+  return graph:selection(tasks)
+end
+
+-- A softmax is one kernel, or is written out with an exponential and a sum.
+local function softmax_of(tasks)
+  return tasks:select { class = "softmax" }:first()
+    or #tasks:select { class = "reduction" } > 0 and tasks:select { name = "exp_kernel" }:first()
+end
+
+-- The dimensions: from the first product's shapes, else from the time that the softmax took.
+local function work_of(graph, tasks, softmax)
+  local product = cost.work(tasks:first())
+  local work = { model = "attention", precision = tasks:first().precision }
+  if product.from_shapes and product.model == "gemm" then
+    work.heads, work.queries, work.keys, work.depth = product.batch, product.m, product.n, product.k
+    return product.batch > 1 and work
+  end
+  work.guessed = true
+  work.depth = graph:assume("head-size")
+  work.queries = graph:assume("length")
+  work.keys = work.queries
+  work.heads = cost.work(softmax).elements / 2 / work.queries ^ 2
+  return work
+end
+
+local function find_forward(graph, list)
+  local found = {}
+  for _, stretch in ipairs(stretches(list)) do
+    local count = stretch.last - stretch.first - 1
+    if count > 0 and count <= LONGEST_RUN then
+      local tasks = between(graph, list, stretch.first, stretch.last)
+      local softmax = softmax_of(tasks)
+      -- A mixture of experts' router picks from its softmax, and a loss ends the pass.
+      local other = #tasks:select { class = { "indexing", "loss", "embedding", "attention" } } > 0
+      local work = softmax and not other and work_of(graph, tasks, softmax)
+      if work then
+        work.causal = #tasks:select { name = "masked_fill|where_kernel|triu_tril" } > 0
+        found[#found + 1] = { tasks = tasks, work = work, fused = softmax.class == "softmax" }
+      end
+    end
+  end
+  return found
+end
+
+-- Backward has two products on each side of the softmax's gradient. That is the longest stretch
+-- with a softmax, or with a sum where the softmax is written out.
+local function find_backward(graph, list, forward)
+  local all, candidates = stretches(list), {}
+  for i = 2, #all - 1 do
+    local inner = between(graph, list, all[i].first + 1, all[i].last - 1)
+    if #inner:select { class = forward[1].fused and "softmax" or "reduction" } > 0 then
+      candidates[#candidates + 1] = { place = i, time = inner:sum() }
+    end
+  end
+  table.sort(candidates, function(a, b)
+    return a.time > b.time or a.time == b.time and a.place < b.place
+  end)
+  local chosen, found = {}, {}
+  for i = 1, math.min(#candidates, #forward) do
+    chosen[candidates[i].place] = true
+  end
+  for i = 2, #all - 1 do
+    if chosen[i] then
+      chosen[i + 1], chosen[i + 2] = nil, nil
+      local work = setmetatable({ backward = true }, { __index = forward[#forward - #found].work })
+      local tasks = between(graph, list, all[i - 1].first, all[i + 1].last)
+      found[#found + 1] = { tasks = tasks, work = work }
+    end
+  end
+  return found
+end
+
+-- Each unfused attention among `tasks`, forward or backward, as { tasks, work }.
+function attention.find(graph, tasks)
+  local found = {}
+  local steps = tasks:group(function(task)
+    return task.rank * graph.step_count + task.step
+  end)
+  for _, step in ipairs(steps) do
+    local forward = find_forward(graph, step:except { phase = "backward" })
+    local backward = #forward > 0
+      and find_backward(graph, step:select { phase = "backward" }, forward)
+    for _, pass in ipairs { forward, backward or {} } do
+      for _, one in ipairs(pass) do
+        found[#found + 1] = one
+      end
+    end
+  end
+  return found
+end
+
+-- Puts one kernel, and one operator's host time, in the place of each. Returns the new kernels.
+function attention.fuse(graph, found, precision, wish)
+  local fused, chosen = {}, {}
+  for _, one in ipairs(found) do
+    local work = one.work
+    work.precision = precision or work.precision
+    chosen[work.precision] = chosen[work.precision]
+      or { attention.choose(graph, work.precision, wish) }
+    local family, factor = table.unpack(chosen[work.precision])
+    work.family = family
+    local time, flops, bytes = cost.kernel(graph.gpu, work)
+    local last = one.tasks:last()
+    if not last.captured then
+      (one.tasks:host() - last:host()):remove()
+    end
+    fused[#fused + 1] = one.tasks:fuse {
+      name = NAMES[family],
+      class = "attention",
+      precision = work.precision,
+      duration = time * factor,
+      flops = flops,
+      bytes = bytes,
+    }
+  end
+  return graph:selection(fused)
+end
+
+return attention

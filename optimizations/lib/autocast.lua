@@ -1,0 +1,121 @@
+-- Follows a tensor's type through a step, as torch.autocast sets it. Traces hold no data flow, so
+-- each kernel is taken to read what the one before it wrote.
+local kernels = use("kernels")
+
+local autocast = {}
+
+-- Kernels of operators that autocast runs in fp32.
+local FULL = "pow_|exp_kernel|log_kernel|log1p|rsqrt|reciprocal|softplus|cumsum|NormTwoOps|mse_"
+local SUM = "CUDAFunctor_add|AddFunctor"
+
+-- Each kernel's part in the flow: "matrix", "full", "sum", "layout", "apart", or nil for one that
+-- follows its input.
+local function roles_of(model)
+  local roles = {}
+  local function mark(role, tasks)
+    for _, task in ipairs(tasks) do
+      roles[task] = role
+    end
+  end
+  local norms = model:select { class = "normalisation" }:except { name = kernels.BATCH_NORM }
+  local written_out = model:select { name = "rsqrt" }
+  -- Around such norms the residual stream stays in fp32, and so does each sum into it.
+  if #norms + #written_out > 0 then
+    mark("sum", model:select { name = SUM })
+  end
+  mark("full", norms + model:select { class = { "softmax", "loss", "embedding" } })
+  mark("full", model:select { name = FULL })
+  mark("apart", model:select { op = "AccumulateGrad|reducer" })
+  mark("apart", model:select { precision = { "integer", "fp64", table.unpack(kernels.NARROW) } })
+  mark("layout", model:select { class = "layout" })
+  mark("matrix", model:select { class = kernels.MATRIX, precision = kernels.WIDE })
+  return roles
+end
+
+local function add_cast(casts, task, elements, of_weight)
+  if elements > 0 then
+    casts[#casts + 1] = { task = task, elements = elements, of_weight = of_weight }
+  end
+end
+
+-- `flow.narrow` tells whether the latest result is in 16 bits, and `flow.shared` whether the
+-- latest kernel was a GEMM on an fp32 input, which a GEMM right after it reads too, as keys do
+-- the input of queries.
+local function pass_matrix(flow, task, casts)
+  local repeated = task.operator and task.operator == flow.operator
+  if not repeated and task.phase ~= "backward" then
+    local activation, weight, bias = kernels.operands(task)
+    local wide = not flow.narrow or flow.shared and task.class == "gemm"
+    -- A compiler writes the activation in 16 bits from the kernel that makes it.
+    add_cast(casts, task, wide and not flow.compiled and activation or 0)
+    add_cast(casts, task, weight, true)
+    add_cast(casts, task, bias and 1 or 0, true)
+    flow.shared = wide
+  end
+  flow.narrow, flow.operator = true, task.operator
+end
+
+local function pass_streaming(flow, task, role, casts)
+  local needs_cast = role == "full" and flow.narrow and task.class ~= "softmax"
+  if needs_cast and task.phase ~= "backward" and not flow.compiled then
+    add_cast(casts, task, cost.work(task).elements / 2)
+  end
+  flow.narrow = flow.narrow and not role
+  flow.shared = false
+  return flow.narrow
+end
+
+-- For one step of one rank: the streaming kernels that move to 16 bits, and the casts of its
+-- forward pass, as { task, elements, of_weight }.
+local function follow(step, roles, compiled)
+  local flow, narrowed, casts = { compiled = compiled }, {}, {}
+  for _, task in ipairs(step) do
+    local role = roles[task]
+    if role == "matrix" then
+      pass_matrix(flow, task, casts)
+    elseif role == "layout" or role ~= "apart" and pass_streaming(flow, task, role, casts) then
+      narrowed[#narrowed + 1] = task
+    end
+  end
+  return narrowed, casts
+end
+
+-- Adds a cast at each place, and for training one back, at the mirrored place in backward.
+local function insert_casts(graph, step, casts, options, added)
+  local backward = step:select { phase = "backward", class = kernels.MATRIX }
+  for i, cast in ipairs(casts) do
+    local fields = {
+      before = cast.task,
+      name = cast.of_weight and kernels.WEIGHT_CAST or "vectorized_elementwise cast",
+      class = "elementwise",
+      precision = options.precision,
+      bytes = 6 * cast.elements,
+      duration = cost.elementwise(options.gpu, 6 * cast.elements),
+      launch = options.host_time,
+    }
+    added[#added + 1] = graph:insert(fields)
+    if #backward > 0 then
+      fields.before, fields.after = nil, backward[#backward - (i - 1) * #backward // #casts]
+      added[#added + 1] = graph:insert(fields)
+    end
+  end
+end
+
+-- Returns the kernels of `model` that follow its matrix kernels into `precision`, untouched, and
+-- the casts, which it adds. Each costs the host `host_time`.
+function autocast.apply(graph, model, precision, host_time)
+  local roles, all, added = roles_of(model), {}, {}
+  local options = { gpu = graph.gpu, precision = precision, host_time = host_time }
+  local compiled = #model:select { name = "^triton_" } > 0 or graph:get("compile") ~= nil
+  for _, step in graph:steps() do
+    local own = kernels.of_model(step)
+    local narrowed, casts = follow(own, roles, compiled)
+    insert_casts(graph, own, casts, options, added)
+    for _, task in ipairs(narrowed) do
+      all[#all + 1] = task
+    end
+  end
+  return graph:selection(all), graph:selection(added)
+end
+
+return autocast

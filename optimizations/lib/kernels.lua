@@ -1,0 +1,110 @@
+-- What the rules that change kernels share.
+local kernels = {}
+
+kernels.MATRIX = { "gemm", "convolution", "attention" }
+kernels.WIDE = { "fp32", "tf32" }
+kernels.NARROW = { "fp16", "bf16", "fp8" }
+kernels.BATCH_NORM = "batch_?norm|BatchNorm|bn_fw|bn_bw"
+kernels.WEIGHT_CAST = "vectorized_elementwise weight cast"
+
+-- The kernels of the model's own passes. Where no phase is known, that is all but the input's.
+function kernels.of_model(tasks)
+  local all = tasks:select { kind = "kernel" }:except { class = "communication" }
+  local known = #all:select { phase = "forward" } > 0
+  return all:select { phase = { "forward", "backward", not known and "other" or nil } }
+end
+
+-- The host time that this trace spends on a simple eager operator, its launch included.
+function kernels.operator_time(graph)
+  local simple = graph:select { class = "elementwise", phase = { "forward", "backward", "other" } }
+  local times = {}
+  for i = 1, #simple, #simple // 200 + 1 do
+    if not simple[i].captured then
+      times[#times + 1] = simple[i]:host():sum()
+    end
+  end
+  table.sort(times)
+  return math.max(times[(#times + 1) // 2] or 0, 2 * graph.launch_time)
+end
+
+-- The elements of a matrix kernel's activation and weight, and whether it has a bias.
+function kernels.operands(task)
+  local work = cost.work(task)
+  if work.model == "gemm" then
+    local right = work.batch * work.k * work.n
+    if work.batch > 1 then
+      return work.batch * work.m * work.k + right, 0
+    end
+    local bias = (task.op or task.name):find("addmm") or task.name:find("bias")
+    return work.m * work.k, right, bias
+  elseif work.model == "convolution" then
+    local weight = work.channels_in * work.channels_out * work.taps / work.groups
+    return work.batch * work.channels_in * work.positions_in, weight
+  end
+  return 0, 0
+end
+
+-- The bytes and the number of the fp32 gradients: the recorded parameters', or else those of the
+-- weights that one forward pass reads.
+function kernels.gradients(graph)
+  local bytes, count = 0, 0
+  for _, parameter in ipairs(graph:parameters()) do
+    if parameter.trainable then
+      bytes, count = bytes + parameter.bytes, count + 1
+    end
+  end
+  local forward = { class = kernels.MATRIX, phase = "forward", step = 0, rank = graph.ranks[1] }
+  for _, task in ipairs(count == 0 and graph:select(forward) or {}) do
+    local _, weight, bias = kernels.operands(task)
+    if weight > 0 then
+      bytes, count = bytes + 4 * weight * cost.work(task).share, count + (bias and 2 or 1)
+    end
+  end
+  return bytes, count
+end
+
+-- Multiplies the tasks' times by an assumption, on which they then depend. `doubt` widens it.
+function kernels.rest_on(graph, tasks, assumption, doubt)
+  if #tasks > 0 then
+    tasks:scale { factor = graph:assume(assumption), assumption = assumption, share = doubt }
+  end
+end
+
+-- How much wider than usual the errors of predictions on `gpu` are. Says why, if they are.
+function kernels.doubt(graph, gpu)
+  if gpu.known then
+    return 1
+  end
+  local text = "%s is not in data/gpus.json, so it borrows the figures of %s and the range is "
+    .. "wider: describe it in a gpus.json on DAYDREAM_PATH"
+  graph:warn("unknown_gpu", text:format(gpu.title, gpu.name))
+  return 1.75
+end
+
+-- Tensor cores want NHWC, so a library converts NCHW tensors around each convolution. Adds those
+-- kernels to `convolutions`, which have just moved to tensor cores, and returns them.
+function kernels.add_layouts(graph, convolutions)
+  local added = {}
+  for _, task in ipairs(graph:get("channels-last") and {} or convolutions) do
+    local work = cost.work(task)
+    local time = work.model == "convolution" and cost.layout(graph.gpu, work) * work.share or 0
+    if time > 0 then
+      added[#added + 1] = graph:insert {
+        before = task,
+        name = "nchwToNhwcKernel",
+        class = "layout",
+        duration = time + 3 * cost.elementwise(graph.gpu, 0),
+        launch = 3 * graph.launch_time,
+      }
+    end
+  end
+  return graph:selection(added)
+end
+
+-- Whether PyTorch is older than 2.2, which brought both FlashAttention 2 and these kernels' names.
+function kernels.before_flash_2(graph)
+  return #graph:select { kind = "kernel", name = "gpu_kernel_impl<" } > 0
+    and #graph:select { kind = "kernel", name = "gpu_kernel_impl_nocast|std::array" } == 0
+end
+
+return kernels

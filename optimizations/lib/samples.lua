@@ -1,0 +1,113 @@
+-- Tells the work that grows with the batch from the work that is done once for each parameter.
+local kernels = use("kernels")
+
+local samples = {}
+
+local PER_PARAMETER_OPERATORS = "AccumulateGrad|reducer|^aten::_foreach_|clip_grad"
+local CAST = "16_copy_kernel|unrolled_elementwise_kernel<[^>]*direct_copy"
+-- What an operator costs a CPU whatever its tensors' size: Python, dispatch and the profiler.
+local CPU_DISPATCH = 15 * us
+
+samples.assumptions = {
+  matrix = {
+    default = 1,
+    source = "fitted",
+    error = 0.1,
+    help = "matrix kernels' time at the new size over the model's",
+  },
+  streaming = {
+    default = 1,
+    source = "fitted",
+    error = 0.1,
+    help = "other kernels' time at the new size over the model's",
+  },
+  ["cpu-operators"] = {
+    default = 1,
+    error = 0.15,
+    help = "in a trace with no GPU, operators' time over that in proportion to their size",
+  },
+}
+
+local function first_shape(graph, task)
+  local scope = task.operator and graph:scope(task.operator)
+  return scope and scope.shapes and scope.shapes[1]
+end
+
+-- Casts of weights and of their gradients. A tensor that holds the batch has a first dimension
+-- that the batch divides. Without shapes, a weight's cast has the grid of its update.
+local function weight_casts(graph, model, batch)
+  local casts = model:select { name = CAST }
+  if #casts == 0 then
+    return casts
+  end
+  local grids, shapes = {}, {}
+  for _, task in ipairs(graph:select { phase = "optimizer", kind = "kernel", step = 0 }) do
+    grids[task.blocks or 0] = task.class ~= "communication"
+  end
+  for _, task in ipairs(model:select { class = kernels.MATRIX, phase = "forward", step = 0 }) do
+    shapes[select(2, kernels.operands(task))] = task.flops > 0
+  end
+  return casts:filter(function(task)
+    local shape = first_shape(graph, task)
+    if not shape or type(shape[1]) ~= "number" then
+      return grids[task.blocks or -1]
+    end
+    return #shape == 1 or shape[1] % batch ~= 0 or shapes[cost.work(task).elements / 2]
+  end)
+end
+
+-- The model's GPU tasks that grow, with the input's. `batch` is the traced one, or 1 if unknown.
+function samples.growing(graph, batch)
+  local model = kernels.of_model(graph)
+  local fixed = model:select { class = "optimizer" }
+    + model:select { op = PER_PARAMETER_OPERATORS }
+    + model:select { name = kernels.WEIGHT_CAST }
+    + weight_casts(graph, model, batch)
+  local copies = graph:select { kind = "memcpy" }:except { phase = "optimizer" }
+  return (model - fixed)
+    + graph:select { phase = "input", kind = "kernel" }
+    + copies:except { op = PER_PARAMETER_OPERATORS }:filter(function(task)
+      return task.phase ~= "other" or task.direction == "to-device"
+    end)
+end
+
+-- Collectives that move activations, not parameters or gradients.
+function samples.exchanges(graph)
+  return graph:select { class = "communication" }:filter(function(task)
+    local kind = task.collective and task.collective.kind
+    return kind == "all-to-all" or kind == "send-receive"
+  end)
+end
+
+-- The operators of a trace with no GPU that work on samples.
+function samples.cpu_operators(graph)
+  return graph:select { kind = "host", op = ".", phase = { "forward", "backward" } }
+    :except { op = PER_PARAMETER_OPERATORS }
+end
+
+-- Gives the model's passes `factor` times the samples. The further from the trace, the more doubt.
+function samples.resize(graph, growing, factor)
+  local doubt = math.min(math.sqrt(math.abs(math.log(factor, 2))), 3) * (factor < 1 and 1.5 or 1)
+  if not graph.trace.has_gpu then
+    local operators = samples.cpu_operators(graph):scale { factor = factor, fixed = CPU_DISPATCH }
+    return kernels.rest_on(graph, operators, "cpu-operators", doubt)
+  end
+  cost.retime(growing, { samples = factor })
+  local matrix = growing:select { class = kernels.MATRIX }
+  kernels.rest_on(graph, matrix, "matrix", doubt)
+  kernels.rest_on(graph, growing - matrix, "streaming", doubt)
+end
+
+-- The batch as an earlier rule left it, or as the first dimension of the model's first input.
+function samples.batch(graph)
+  local known = graph:get("batch") or graph:fact("loader.batch_size")
+  if type(known) == "number" then
+    return known
+  end
+  local first = graph:select { phase = "forward", op = "^aten::(conv[123]d|embedding|linear)$" }
+  local scope = #first > 0 and graph:scope(first:first().top_operator)
+  local shape = scope and scope.shapes and scope.shapes[scope.name == "aten::embedding" and 2 or 1]
+  return shape and #shape > 1 and type(shape[1]) == "number" and shape[1] or nil
+end
+
+return samples
