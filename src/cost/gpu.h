@@ -21,8 +21,8 @@ struct dd_constants {
     double latency_ns;
     double compute, memory; /* the shares of the sustained peaks that a large kernel reaches */
     double depth;           /* a tile's set-up and write-back, in steps of its inner loop */
-    double edge; /* the tile edge at which loading operands costs as much as using them */
-    double gain; /* Winograd's saving, or attention's cost per FLOP in backward over forward */
+    double edge;    /* the tile edge at which loading operands costs as much as using them */
+    double gain;    /* Winograd's saving, or attention's cost per FLOP in backward over forward */
     double padding; /* the share that batched GEMMs pay of rounding their tiles up to 128 */
     bool fitted;    /* to timings of this architecture */
 };

@@ -218,9 +218,10 @@ static int retime(lua_State *lua)
 
 void dd_bind_cost(lua_State *lua)
 {
-    static const luaL_Reg functions[] = {
-        {"gpu", named_gpu},     {"elementwise", elementwise}, {"copy", copy}, {"kernel", kernel},
-        {"work", work_of_task}, {"retime", retime}, {"layout", layout},           {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"gpu", named_gpu},     {"elementwise", elementwise},
+                                         {"copy", copy},         {"kernel", kernel},
+                                         {"work", work_of_task}, {"retime", retime},
+                                         {"layout", layout},     {NULL, NULL}};
     luaL_newlib(lua, functions);
     lua_setglobal(lua, "cost");
     dd_bind_graph_fields(lua, (const luaL_Reg[]){{"gpu", graph_gpu}, {NULL, NULL}});
