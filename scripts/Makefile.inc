@@ -23,3 +23,5 @@ accuracy-update: all tests/time-kernels$(EXEEXT)
 .PHONY: accuracy accuracy-check accuracy-update
 EXTRA_DIST += scripts/install-pytorch
 EXTRA_DIST += scripts/campaign/train.py
+EXTRA_DIST += scripts/accuracy_network.py
+accuracy accuracy-check accuracy-update: bench/collectives$(EXEEXT)

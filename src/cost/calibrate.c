@@ -88,7 +88,9 @@ void dd_cluster_fit(struct dd_cluster *cluster, const struct dd_timing *timings,
         inside |= local > 1;
         across |= local < timings[i].transfer.ranks;
     }
-    const bool free_[UNKNOWN_COUNT] = {inside, across, inside, across};
+    /* A trace has too few sizes, and too much waiting, to tell a latency from a rate. */
+    bool rich = source == DD_FIGURE_MEASURED;
+    const bool free_[UNKNOWN_COUNT] = {inside, across, rich && inside, rich && across};
     struct fit fit = {.start = &cluster->network, .timings = timings, .count = count};
     double best = misfit(&fit), stride = FIRST_STRIDE;
     while (stride >= LAST_STRIDE)

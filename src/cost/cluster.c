@@ -143,12 +143,10 @@ static enum dd_status take_calibration(struct dd_cluster *cluster,
     return DD_OK;
 }
 
-/* Makes way for a stated rate. Only a log's latencies are known well enough to keep. */
+/* Makes way for a stated rate. A log's latencies are kept. */
 static void displace(struct dd_cluster *cluster, const char *key, uint8_t source, double rate,
-                     double *latency, struct dd_notes *warnings)
+                     struct dd_notes *warnings)
 {
-    if (source == DD_FIGURE_TRACED)
-        *latency = 1;
     if (source != DD_FIGURE_MEASURED)
         return;
     dd_notes_add(warnings, "calibration_overridden",
@@ -163,16 +161,14 @@ static void take_rates(struct dd_cluster *cluster, const struct dd_cluster_chang
     struct dd_network *network = &cluster->network;
     double link = changes->link_bytes_per_s;
     if (link) {
-        displace(cluster, "link", cluster->link_source, network->link_bytes_per_s,
-                 &network->link_latency, warnings);
+        displace(cluster, "link", cluster->link_source, network->link_bytes_per_s, warnings);
         state_link(cluster, link,
                    link <= FASTEST_PCIE             ? DD_FABRIC_PCIE
                    : link < SLOWEST_REDUCING_SWITCH ? DD_FABRIC_SWITCH
                                                     : DD_FABRIC_REDUCING_SWITCH);
     }
     if (changes->net_bytes_per_s) {
-        displace(cluster, "net", cluster->net_source, network->net_bytes_per_s,
-                 &network->net_latency, warnings);
+        displace(cluster, "net", cluster->net_source, network->net_bytes_per_s, warnings);
         network->net_bytes_per_s = changes->net_bytes_per_s;
         cluster->net_source = DD_FIGURE_STATED;
     }

@@ -15,3 +15,5 @@ libdaydream_a_SOURCES += src/rules/bind_edit.c
 libdaydream_a_SOURCES += src/rules/bind_trace.c
 libdaydream_a_SOURCES += src/rules/bind_answer.c
 libdaydream_a_SOURCES += src/rules/bind_cost.c
+libdaydream_a_SOURCES += src/rules/bind_network.c
+libdaydream_a_SOURCES += src/rules/bind_passes.c

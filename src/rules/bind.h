@@ -105,6 +105,8 @@ void dd_bind_selections(lua_State *lua);
 void dd_bind_edits(lua_State *lua);
 void dd_bind_trace(lua_State *lua);
 void dd_bind_answer(lua_State *lua);
+void dd_bind_network(lua_State *lua);
+void dd_bind_passes(lua_State *lua);
 void dd_bind_cost(lua_State *lua);
 
 #endif

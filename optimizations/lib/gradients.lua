@@ -1,0 +1,175 @@
+-- Where in the backward pass gradients become ready, and how large they are.
+local gradients = {}
+
+local MiB = 1 << 20
+local WEIGHTED = { "gemm", "convolution" }
+local ELEMENT_BYTES = { double = 8, ["c10::Half"] = 2, ["c10::BFloat16"] = 2 }
+
+-- The passes that exchange gradients: those before an update, where gradients accumulate.
+-- `ordinal` numbers each within its rank.
+function gradients.passes(graph, every)
+  local all, updates, chosen = graph:passes(), false, {}
+  for _, pass in ipairs(all) do
+    updates = updates or #pass.update > 0
+  end
+  for i, pass in ipairs(all) do
+    local last = not all[i + 1] or all[i + 1].rank ~= pass.rank
+    if every or #pass.update > 0 or last or not updates then
+      local previous = chosen[#chosen]
+      pass.ordinal = previous and previous.rank == pass.rank and previous.ordinal + 1 or 1
+      pass.kernels = pass.backward:select { kind = "kernel" }
+      pass.lane = gradients.weighted(pass.kernels)[1].lane
+      chosen[#chosen + 1] = pass
+    end
+  end
+  if #chosen == 0 then
+    graph:cannot_answer("the steps used have no backward kernels, so no gradients to exchange: "
+      .. "record a training step on a GPU")
+  end
+  return chosen
+end
+
+-- The kernels that stand for layers with weights.
+function gradients.weighted(kernels)
+  local weighted = kernels:select { class = WEIGHTED }
+  return #weighted > 0 and weighted or kernels
+end
+
+-- The item at `fraction` of a list or selection.
+function gradients.at(list, fraction)
+  return list[math.min(math.max(math.ceil(fraction * #list - 1e-9), 1), #list)]
+end
+
+-- Whether a collective's task averages gradients.
+function gradients.reduces(task)
+  local collective = task.collective
+  if task.phase == "backward" then
+    return collective.kind == "all-reduce" or collective.kind == "unknown"
+  end
+  return collective.kind == "all-reduce" and task.phase ~= "forward" and collective.bytes >= MiB
+end
+
+local function accumulations(pass)
+  local marks = {}
+  for i, tasks in ipairs(pass.backward:select({ op = "AccumulateGrad$" }):group("top_operator")) do
+    marks[i] = tasks:last()
+  end
+  return marks
+end
+
+local function tensor_bytes(graph, mark)
+  local outer = graph:scope(mark.top_operator)
+  local scope = outer.shapes and outer.shapes[1] and outer or outer.last > outer.id
+    and graph:scope(outer.id + 1)
+  local shape = scope and scope.shapes and scope.shapes[1]
+  if type(shape) ~= "table" then
+    return nil
+  end
+  local bytes = ELEMENT_BYTES[scope.dtypes and scope.dtypes[1]] or 4
+  for _, extent in ipairs(shape) do
+    bytes = bytes * (tonumber(extent) or 1)
+  end
+  return bytes
+end
+
+local function recorded_sizes(graph, marks)
+  local sizes = {}
+  for i, mark in ipairs(marks) do
+    sizes[i] = tensor_bytes(graph, mark)
+    if not sizes[i] then
+      sizes = {}
+      break
+    end
+  end
+  local parameters = #sizes == 0 and graph:parameters() or {}
+  for i = #parameters, 1, -1 do
+    sizes[#sizes + 1] = parameters[i].trainable and parameters[i].bytes or nil
+  end
+  return sizes
+end
+
+-- Shares each traced all-reduce's bytes among the marks since the one before it.
+local function reduced_sizes(graph, job, marks, reductions)
+  local sizes, settled, owed = {}, 0, 0
+  for _, task in ipairs(graph:selection(marks) + reductions) do
+    if task.on ~= "communication" then
+      sizes[#sizes + 1] = 0
+    else
+      owed = owed + select(2, job:describe(task))
+      local first = math.min(settled + 1, #sizes)
+      for i = math.max(first, 1), #sizes do
+        sizes[i] = sizes[i] + owed / (#sizes - first + 1)
+      end
+      settled, owed = #sizes, #sizes == 0 and owed or 0
+    end
+  end
+  for i = #sizes, math.max(settled, 1) + 1, -1 do
+    sizes[i] = nil
+  end
+  return sizes
+end
+
+-- An update streams over the parameters: Adam 7 times in one fused kernel and about 18 times in
+-- separate ones, SGD with momentum 8 times. Each kernel's start-up moves nothing.
+local function estimate(graph, pass)
+  if #pass.update == 0 then
+    graph:cannot_answer("the trace has neither the gradients' sizes nor an optimizer to estimate "
+      .. "them from: pass gradients= (4 bytes for each parameter), or record with daydream-profile")
+  end
+  local start = cost.elementwise(graph.gpu, 0)
+  local rate = 1024 * MiB / (cost.elementwise(graph.gpu, 1024 * MiB) - start)
+  local streaming = math.max(pass.update:sum() - #pass.update * start, pass.update:sum() / 4)
+  local separate = #pass.update:select { name = "[Ss]qrt|addcdiv|PointwiseOp" } > 0
+  local total = math.max(streaming * rate / (separate and 18 or 7.5), 1)
+  graph:warn("gradients_estimated", ("the trace has no sizes, so the gradients are put at %s from "
+    .. "the optimizer's time, which can be twice off: pass gradients= (4 bytes for each "
+    .. "parameter), or record with record_shapes=True"):format(show(total, "size")))
+  return total
+end
+
+local function sum(list)
+  local total = 0
+  for _, value in ipairs(list) do
+    total = total + value
+  end
+  return total
+end
+
+-- The gradients of `pass`: `sizes` in the order that they become ready, their `total`, its
+-- `source`, and `marks(pass)`, the tasks after which they do, in any pass. `reductions` are the
+-- pass's own all-reduces, if it has any.
+function gradients.find(graph, job, pass, given, reductions)
+  local marks = accumulations(pass)
+  local found = { sizes = recorded_sizes(graph, marks), source = "trace", tensors = #marks }
+  -- A compiled or captured backward hands over every gradient at its end, unless it is split up.
+  found.compiled = #pass.kernels:select { name = "^triton_" } > 0
+  found.marks = accumulations
+  if #marks == 0 or found.compiled then
+    found.marks = function(other) return gradients.weighted(other.kernels) end
+    marks = found.marks(pass)
+  end
+  if #found.sizes > 0 and given then
+    graph:warn("gradients_overridden", ("gradients= replaces the %s that the trace shows")
+      :format(show(sum(found.sizes), "size")))
+  elseif #found.sizes == 0 and reductions and #reductions > 0 then
+    found.sizes = reduced_sizes(graph, job, marks, reductions)
+    found.extent = #found.sizes / #marks
+  end
+  if sum(found.sizes) == 0 then
+    found.source, found.sizes, found.extent = "default", {}, 1
+    for i = 1, #marks do
+      found.sizes[i] = 1
+    end
+  end
+  local shown = sum(found.sizes)
+  found.total = given or found.source == "default" and estimate(graph, pass) or shown
+  found.source = given and "user" or found.source
+  for i, size in ipairs(found.sizes) do
+    found.sizes[i] = size * found.total / shown
+  end
+  found.extent = found.extent or 1
+  found.tensors = found.tensors > 0 and found.tensors or #marks
+  return found
+end
+
+return gradients

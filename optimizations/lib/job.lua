@@ -1,0 +1,259 @@
+-- A job's size and cluster, as one distributed rule leaves them for the next, and what its
+-- collectives take there.
+local Job = {}
+Job.__index = Job
+
+local MiB = 1 << 20
+-- A transfer at this rate or more keeps all of NCCL's thread blocks busy; a slow one, a fifth.
+local FULL_RATE, LEAST_LOAD = 50e9, 0.2
+
+-- stylua: ignore
+local KEPT = {
+  "preset", "link", "net", "pcie", "link_latency", "net_latency", "gpus_per_node", "linked_gpus",
+  "fabric", "link_source", "net_source",
+}
+
+-- The parameters that describe a cluster, added to a rule's own.
+function Job.parameters(own)
+  own.cluster = { type = "text", help = "a preset; by default the usual one for the GPU" }
+  own["gpus-per-node"] = { type = "integer", min = 1, max = 4096, help = "GPUs in a node" }
+  own.link = { type = "rate", min = 1e5, max = 1e18, help = "inside a node: per GPU, one way" }
+  own.net = { type = "rate", min = 1e5, max = 1e18, help = "between nodes: per GPU, one way" }
+  own.topology = { type = "file", help = "an NCCL topology file" }
+  own.calibration = { type = "file", help = "an nccl-tests log from the cluster" }
+  own.from = { type = "integer", min = 2, max = 1e7, help = "the traced job's GPUs, if unrecorded" }
+  return own
+end
+
+function Job.assumptions(own)
+  own.transfer = { default = 1, unit = "x", help = "a collective's time over the model's" }
+  own.stretch = {
+    default = 1.34,
+    min = 1,
+    unit = "x",
+    help = "a collective's time inside a node beside compute, over its time alone",
+  }
+  own.slowdown = {
+    default = 1.2,
+    min = 1,
+    max = 100,
+    unit = "x",
+    help = "a kernel's time beside a collective at full rate, over its time alone",
+  }
+  return own
+end
+
+local function traced_size(graph, params, collectives)
+  local size = math.max(graph.trace.world_size or 1, graph.ranks[#graph.ranks] + 1)
+  for _, task in ipairs(collectives) do
+    size = math.max(size, task.collective.group_size or 1)
+  end
+  if #collectives == 0 then
+    return math.max(size, 1)
+  elseif size == 1 and not params.from then
+    graph:warn("job_size_unknown", "the trace has collectives but not the job's size, so it is "
+      .. "taken to be 2 GPUs: pass from= if it was more")
+  end
+  return params.from or math.max(size, 2)
+end
+
+-- Fits one rate to a typical large collective. Where durations still hold waiting, the quicker
+-- ones are nearer the truth.
+local function fit_to_trace(job, cluster)
+  local samples, largest = {}, MiB / 4
+  for _, task in ipairs(job.collectives) do
+    local sample = task.collective
+    sample.duration, sample.ranks = task.duration, sample.group_size or job.gpus
+    if sample.bytes >= largest / 8 and sample.ranks > 1 and sample.duration > 0 then
+      sample.ratio = sample.duration / cluster:time(sample.kind, sample.bytes, sample.ranks)
+      largest = math.max(largest, sample.bytes)
+      samples[#samples + 1] = sample
+    end
+  end
+  local large = {}
+  for _, sample in ipairs(samples) do
+    large[#large + 1] = sample.bytes >= math.max(largest / 8, MiB / 4) and sample or nil
+  end
+  if #large == 0 then
+    return cluster
+  end
+  table.sort(large, function(a, b) return a.ratio < b.ratio end)
+  local typical = large[math.ceil(#large * (large[1].whole and 0.25 or 0.5))]
+  return cluster:fit(typical.duration, typical.kind, typical.bytes, typical.ranks)
+end
+
+-- The job as the graph has it. `gpus` is its size, and `collectives` its tasks that have one.
+function Job.current(graph, params)
+  local job = setmetatable({ graph = graph }, Job)
+  job.collectives = graph:select({ on = "communication" }):filter(function(task)
+    return task.collective
+  end)
+  job.gpus = graph:get("gpus") or traced_size(graph, params, job.collectives)
+  job.gpus = math.tointeger(job.gpus)
+  if graph:get("network.link") then
+    local figures = {}
+    for _, key in ipairs(KEPT) do
+      figures[key] = graph:get("network." .. key)
+    end
+    job.cluster = network.cluster("", figures)
+  elseif #job.collectives > 0 then
+    job.cluster = fit_to_trace(job, network.cluster(graph.trace.device or ""))
+  else
+    job.cluster = network.cluster(graph:get("gpu") or graph.trace.device or "")
+  end
+  job.figures = job.cluster:figures()
+  return job
+end
+
+-- The same job on `gpus` GPUs of the cluster that the user describes.
+function Job:moved(params, gpus)
+  local cluster = self.cluster:change {
+    cluster = params.cluster,
+    topology = params.topology,
+    calibration = params.calibration,
+    gpus_per_node = params["gpus-per-node"],
+    link = params.link,
+    net = params.net,
+  }
+  local job = { graph = self.graph, collectives = self.collectives, gpus = gpus, cluster = cluster }
+  job.figures = cluster:figures()
+  return setmetatable(job, Job)
+end
+
+-- A collective's time during training, and the slowdown of the kernels beside it. A `strided`
+-- group takes one GPU from each run of consecutive ones.
+function Job:cost(kind, bytes, ranks, strided)
+  local graph, figures = self.graph, self.figures
+  if not self.stretch then
+    -- A rate fitted to a trace has its stretch in it already.
+    self.stretch = figures.link_source == "traced" and 1 or graph:assume("stretch")
+    self.slowdown = graph:assume("slowdown")
+  end
+  local local_ranks = figures.gpus_per_node
+  if strided then
+    local_ranks = math.max(1, local_ranks * ranks // self.gpus)
+  end
+  local time = self.cluster:time(kind, bytes, ranks, local_ranks)
+  if self.stretch > 1 then
+    local inside = self.cluster:time(kind, bytes, math.min(ranks, local_ranks), local_ranks)
+    time = time + (self.stretch - 1) * math.min(time, inside)
+  end
+  local load = LEAST_LOAD + (1 - LEAST_LOAD) * math.min(1, bytes / (time + 1) * 1e9 / FULL_RATE)
+  return time, 1 + (self.slowdown - 1) * load
+end
+
+-- The factor on every modelled time, entered with the error of what is known of the cluster.
+function Job:factor()
+  if not self.transfer then
+    local figures = self.figures
+    local level = self.gpus > figures.gpus_per_node and "net" or "link"
+    local source = ({ guessed = "default", traced = "trace" })[figures[level .. "_source"]]
+    local found = { value = 1, source = source or "fitted", error = figures[level .. "_error"] }
+    self.transfer = self.graph:assume("transfer", found)
+  end
+  return self.transfer
+end
+
+-- Widens that error where the gradients' size is only an estimate.
+function Job:doubt(gradients)
+  self:factor()
+  if gradients.source == "default" then
+    self.graph:assume("transfer", { source = "default", error = 1.3 })
+  end
+end
+
+-- What a task's collective moves: its kind, bytes, ranks, and whether its group is strided.
+-- Where the trace has no size, it is the one that would take the traced time.
+function Job:describe(task)
+  local collective = task.collective
+  local kind, bytes, ranks = collective.kind, collective.bytes, collective.group_size or self.gpus
+  if bytes == 0 and ranks > 1 then
+    local start = self:cost(kind, 0, ranks)
+    local slope = (self:cost(kind, 64 * MiB, ranks) - start) / (64 * MiB)
+    bytes = math.max(task.duration - start, 0) / slope
+    self.guessed_sizes = self.guessed_sizes or bytes > MiB
+  end
+  local strided = kind == "all-reduce" and ranks < self.gpus and self:sharded()
+  return kind, bytes, ranks, strided
+end
+
+function Job:sharded()
+  if self.has_shards == nil then
+    self.has_shards = false
+    for _, task in ipairs(self.collectives) do
+      self.has_shards = self.has_shards or task.collective.kind == "reduce-scatter"
+    end
+  end
+  return self.has_shards
+end
+
+-- Makes a task that ran as `before` had it move `bytes` among `ranks` in this job. Its transfer
+-- scales as the model's does, and any waiting for ranks that the trace lacks stays. A task of a
+-- `size` below 1 is a slice of a pipelined transfer.
+function Job:recost(task, before, change)
+  local kind, bytes, ranks, strided = before:describe(task)
+  local new_kind, new_bytes, new_ranks, new_strided = change(kind, bytes, ranks, strided)
+  local collective, duration, size = task.collective, task.duration, math.max(task.size, 1e-9)
+  local was = before:cost(kind, bytes / size, ranks, strided) * size
+  local time, slowdown = self:cost(new_kind, new_bytes / size, new_ranks, new_strided)
+  time = time * size
+  local transfer = collective.whole and math.min(duration, was) or duration
+  local now = was > 0 and transfer * time / was or time
+  if time ~= was then
+    now = now * self:factor()
+    task:set { duration = duration - transfer + now, assumption = "transfer",
+      share = now / math.max(duration - transfer + now, 1) }
+  end
+  if task.blocks then -- traced kernels hold the contention that they met
+    local added = (collective.slowdown - 1) * duration + (slowdown - 1) * (now - transfer)
+    slowdown = 1 + math.max(added, 0) / math.max(task.duration, 1)
+  end
+  task.collective = { kind = new_kind, bytes = new_bytes, group_size = new_ranks, slowdown = slowdown }
+end
+
+-- Calls `recost` on each task, all of whose members must see the collective as it was.
+function Job:recost_all(tasks, before, change)
+  local seen = {}
+  for _, task in ipairs(tasks) do
+    local collective = task.collective
+    collective.group_size = collective.group_size or before.gpus
+    seen[collective.id] = seen[collective.id] or collective
+    task.collective = seen[collective.id]
+    self:recost(task, before, change)
+  end
+  if before.guessed_sizes then
+    self.graph:warn("collective_sizes_unknown", "the trace has no size for some collectives, so "
+      .. "they are sized from their times: record with record_shapes=True, or PyTorch 2.3 or later")
+  end
+end
+
+-- Leaves the job for later rules, and puts it in the answer.
+function Job:publish(before)
+  local graph, figures = self.graph, self.figures
+  graph.samples = graph.samples * self.gpus / before.gpus
+  graph:set("gpu_ratio", (graph:get("gpu_ratio") or 1) * self.gpus / before.gpus)
+  for _, key in ipairs(KEPT) do
+    graph:set("network." .. key, figures[key])
+  end
+  local per_node = math.min(self.gpus, figures.gpus_per_node)
+  graph:report("gpus", self.gpus)
+  graph:report("nodes", math.ceil(self.gpus / per_node))
+  graph:report("link_per_gpu", figures.link, "B/s")
+  graph:report("net_per_gpu", figures.net, "B/s")
+  graph:report("net_per_node", figures.net * figures.gpus_per_node, "B/s")
+  local sources = {
+    guessed = ("as is usual for this GPU (%s)"):format(figures.preset),
+    traced = "fitted to the trace",
+    stated = "as described",
+    measured = "fitted to the calibration",
+  }
+  local text = ("link %s, %s"):format(show(figures.link, "rate"), sources[figures.link_source])
+  if self.gpus > per_node then
+    text = ("%s; net %s Gbit/s a GPU, %s Gbit/s a node, %s"):format(text,
+      show(figures.net * 8e-9, "number"), show(figures.net * 8e-9 * per_node, "number"),
+      sources[figures.net_source])
+  end
+  graph:note(("%d GPUs, %d to a node; %s"):format(self.gpus, per_node, text))
+end
+
+return Job
