@@ -62,7 +62,7 @@ static bool find_twins(struct dd_trace *trace)
             continue;
         node = nested ? node : scope;
         int32_t at = dd_keys_find(keys.at, keys.count, sequence_key(trace, i, nested), DD_NONE);
-        if (at != DD_NONE && scopes[keys.at[at].index].start_ns <= scope->start_ns)
+        if (keys.at && at != DD_NONE && scopes[keys.at[at].index].start_ns <= scope->start_ns)
             scope->twin = keys.at[at].index;
     }
     free(keys.at);

@@ -16,14 +16,12 @@ static bool cut_lane(const struct dd_analysis *analysis, int32_t lane, const boo
                      struct dd_cuts *cuts)
 {
     struct dd_span rows = analysis->lanes[lane].scopes;
+    int64_t covered_ns = 0;
     for (int32_t i = rows.begin; i < rows.end; i++) {
         const struct dd_scope *scope = &analysis->trace->scopes.at[i];
-        if (!marks[scope->name])
+        if (!marks[scope->name] || scope->start_ns < covered_ns)
             continue;
-        const struct dd_step *last =
-            cuts->steps.count ? &cuts->steps.at[cuts->steps.count - 1] : NULL;
-        if (last && (scope->start_ns < last->end_ns || scope->start_ns == last->start_ns))
-            continue;
+        covered_ns = DD_MAX(scope->end_ns, scope->start_ns + 1);
         if (!dd_cuts_add(cuts, scope->start_ns, scope->end_ns, scope->name))
             return false;
     }
@@ -197,7 +195,9 @@ static bool cut_at_family(const struct dd_analysis *analysis, int32_t rank, enum
             cut = census_add(&census, analysis->trace, scope,
                              weight * (double)(scope->end_ns - scope->start_ns));
     }
-    dd_name best = cut ? census_best(&census, first == DD_ROLE_PROFILER_STEP ? 1 : 2) : 0;
+    dd_name best = cut && census.texts.entries.at
+                       ? census_best(&census, first == DD_ROLE_PROFILER_STEP ? 1 : 2)
+                       : 0;
     if (best) {
         for (dd_name name = 0; name < analysis->name_count; name++)
             marks[name] = census.family_of[name] == best;
@@ -215,10 +215,21 @@ bool dd_cut_at_step_ranges(const struct dd_analysis *analysis, int32_t rank, str
     return cut_at_family(analysis, rank, DD_ROLE_STEP, DD_ROLE_WARM_UP_STEP, cuts);
 }
 
+/* In training, a forward range that is seldom followed by a backward pass is only a layer's. */
 bool dd_cut_at_forward_ranges(const struct dd_analysis *analysis, int32_t rank,
                               struct dd_cuts *cuts)
 {
-    return cut_at_family(analysis, rank, DD_ROLE_FORWARD, DD_ROLE_FORWARD, cuts);
+    if (!cut_at_family(analysis, rank, DD_ROLE_FORWARD, DD_ROLE_FORWARD, cuts))
+        return false;
+    struct dd_rows cursor = backward_rows(analysis, rank);
+    int32_t training = 0;
+    for (int32_t i = 0; i < cuts->steps.count; i++) {
+        int64_t end_ns = i + 1 < cuts->steps.count ? cuts->steps.at[i + 1].start_ns : INT64_MAX;
+        training += backward_between(analysis->trace, &cursor, cuts->steps.at[i].start_ns, end_ns);
+    }
+    if (training && 2 * training <= cuts->steps.count)
+        cuts->steps.count = 0;
+    return true;
 }
 
 /* Whether one step takes nearly all the time of `cuts`. */

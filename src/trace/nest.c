@@ -53,7 +53,7 @@ static int32_t place_calls(struct dd_trace *trace, const struct dd_rows *rows)
             struct dd_scope *left = &scopes[open];
             if (left->end_ns <= call->start_ns)
                 continue;
-            straddled |= left->end_ns - call->start_ns > ROUNDING_NS;
+            straddled = true;
             if (next == rows->scopes.end || scopes[next].start_ns >= left->end_ns)
                 left->end_ns = call->start_ns;
         }

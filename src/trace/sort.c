@@ -97,7 +97,7 @@ static bool deal_keys(const struct sorter *sorter, struct dd_key *keys, int32_t 
     for (int32_t i = 0; i < count; i++) {
         int32_t group =
             order->key(order->context, sorter->items + (size_t)i * sorter->item_size).group;
-        while (next.count <= group)
+        while (!next.at || next.count <= group)
             if (!dd_array_push(next, 0)) {
                 free(next.at);
                 return false;

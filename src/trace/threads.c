@@ -38,8 +38,8 @@ static void gather(const struct dd_analysis *analysis, struct evidence *lanes)
     }
     for (int32_t i = 0; i < trace->operations.count; i++) {
         const struct dd_gpu_operation *operation = &trace->operations.at[i];
-        if (operation->call == DD_NONE || operation->kind != DD_GPU_KERNEL ||
-            operation->class_ == DD_CLASS_COMMUNICATION)
+        if (operation->call == DD_NONE || operation->kind == DD_GPU_MEMCPY ||
+            operation->kind == DD_GPU_MEMSET || operation->class_ == DD_CLASS_COMMUNICATION)
             continue;
         struct evidence *lane = &lanes[trace->calls.at[operation->call].lane];
         lane->kernels++;

@@ -99,6 +99,8 @@ START_TEST(names_give_class_and_precision)
         {"sm90_xmma_gemm_bf16bf16_bf16f32_f32_tn_n", "", "gemm", "bf16"},
         {"sm90_xmma_fprop_implicit_gemm_f32f32_tf32f32_f32", "", "convolution", "tf32"},
         {"xmma_cudnn::implicit_gemm::kernel<Ampere_hmma_fp32_traits>", "", "convolution", "fp16"},
+        {"volta_fp16_s884cudnn_fp16_128x128_ldg8_relu_f2f_exp_nhwc", "", "convolution", "fp16"},
+        {"triton_poi_fused_all_reduce_div_0", "", "elementwise", "unknown"},
         {"nvjet_sm100_tst_128x256_64x6_TNT", "", "gemm", "bf16"},
         {"nvjet_qqtst_128x128_128x6_TNN", "", "gemm", "fp8"},
         {"Cijk_Alik_Bljk_HHS_BH_MT128x128x32", "", "gemm", "fp16"},

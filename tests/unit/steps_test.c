@@ -161,6 +161,20 @@ START_TEST(training_without_ranges_is_cut_between_passes)
 }
 END_TEST
 
+START_TEST(a_layers_forward_range_is_no_step)
+{
+    struct dd_trace *trace = build_trace();
+    for (int64_t at = 0; at < 4000; at += 1000) {
+        add_iteration(trace, at);
+        for (int64_t layer = at; layer < at + 150; layer += 50)
+            build_scope(trace, BUILT_MAIN, DD_SCOPE_RANGE, "Block.forward", layer, layer + 40);
+    }
+    build_kernel(trace, BUILT_MAIN, "sgemm_forward", 4010, 4020, 4090);
+    analyse_built(trace, NULL);
+    expect_steps(trace, 5, 1, 3, 1000);
+}
+END_TEST
+
 /* An embedding, six blocks of two kernels, and a head: 14 launches, 20 us apart. */
 static void add_inference_pass(struct dd_trace *trace, int64_t at)
 {
@@ -275,6 +289,6 @@ DD_SUITE(steps, a_step_is_done_when_its_kernels_are, warm_up_and_a_stub_are_left
          steps_whose_kernels_are_missing_are_left_out,
          optimizers_in_a_row_end_one_step_within_a_profiler_step,
          training_without_ranges_is_cut_between_passes, passes_repeat_as_steps_and_blocks_as_layers,
-         the_blocks_of_one_pass_are_not_steps, numbered_ranges_beat_warm_up_ranges,
-         a_marker_inside_a_marker_starts_no_step, ranks_are_sorted_and_share_their_steps,
-         bad_options_say_what_to_pass)
+         a_layers_forward_range_is_no_step, the_blocks_of_one_pass_are_not_steps,
+         numbered_ranges_beat_warm_up_ranges, a_marker_inside_a_marker_starts_no_step,
+         ranks_are_sorted_and_share_their_steps, bad_options_say_what_to_pass)
