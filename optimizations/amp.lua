@@ -5,6 +5,11 @@ local kernels = use("kernels")
 local CPU_MATRIX = "::(mm|addmm|bmm|baddbmm|convolution(_backward)?)$|flash_attention_for_cpu"
 local SCALER_OPERATORS = 8 -- small operators with which GradScaler checks and updates its scale
 
+-- A cast goes through `to`, `_to_copy` and `copy_`, which makes it dearer than a simple operator.
+local function cast_host_time(graph)
+  return graph:assume("cast-host-time", { value = 1.5 * kernels.operator_time(graph) })
+end
+
 local function papers_rule(graph)
   local all = graph:select { kind = "kernel" }:except { class = "communication" }
   local matrix = all:select { class = kernels.MATRIX }
@@ -125,7 +130,7 @@ local function narrow(graph, model, params, precision, doubt)
   local fused = attention.fuse(graph, unfused, precision, params.attention)
   model = kernels.of_model(graph)
 
-  local host_time = graph:assume("cast-host-time", { value = kernels.operator_time(graph) })
+  local host_time = cast_host_time(graph)
   local convert = params.weights == "half" and halve_weights or autocast.apply
   local streaming, casts = convert(graph, model, precision, host_time)
   kernels.rest_on(graph, cost.retime(streaming, { precision = precision }), "streaming")
@@ -155,7 +160,7 @@ local function to_fp8(graph, doubt)
   local linear = model:select { class = "gemm", precision = { "fp16", "bf16" } }:filter(function(task)
     return cost.work(task).batch == 1
   end)
-  local host_time = graph:assume("cast-host-time", { value = kernels.operator_time(graph) })
+  local host_time = cast_host_time(graph)
   for _, launch in ipairs(linear:launches()) do
     launch.duration = launch.duration + (launch.captured and 0 or 2 * host_time)
   end

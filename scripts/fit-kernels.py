@@ -122,7 +122,7 @@ def convolution(c: Constants, gpu: Machine, shape: Array) -> Array:
         transformed = (stride == 1) & (taps >= 9) & (c_in >= 16)
         return overlap(c, gpu, compute / np.where(transformed, c["gain"], 1), elements)
     # The timings are for NCHW tensors, so they hold the conversions that a trace lists apart.
-    layout = 2 * elements * gpu.element / (gpu.bandwidth * 0.8)
+    layout = 2 * elements * gpu.element / (gpu.bandwidth * 0.65)
     return overlap(c, gpu, compute, elements) + np.where(taps > 1, layout, 0)
 
 

@@ -98,6 +98,20 @@ static void derive(const struct candidates *found, enum dd_precision precision, 
                 elementwise->memory / constants_of(typical, false).memory;
 }
 
+/* Tensor cores that are held to less than Volta's rate leave more time to feed them. */
+static void ease(enum dd_precision precision, struct dd_gpu *gpu)
+{
+    double per_cycle = gpu->flops_per_s[DD_PRECISION_FP16] / (gpu->processors * gpu->clock_hz);
+    double pace = DD_MIN(per_cycle / 1024, 1);
+    for (int model = DD_MODEL_GEMM; pace > 0 && model <= DD_MODEL_CONVOLUTION; model++) {
+        struct dd_constants *constants = &gpu->constants[model][precision];
+        if (!constants->fitted && precision >= DD_PRECISION_TF32) {
+            constants->depth *= pace;
+            constants->edge *= pace;
+        }
+    }
+}
+
 void dd_gpu_fill_constants(const struct dd_hardware *hardware, const cJSON *entry,
                            struct dd_gpu *gpu)
 {
@@ -112,6 +126,7 @@ void dd_gpu_fill_constants(const struct dd_hardware *hardware, const cJSON *entr
         override(cJSON_GetObjectItemCaseSensitive(architecture, "efficiency"), precision, gpu);
         override(cJSON_GetObjectItemCaseSensitive(entry, "efficiency"), precision, gpu);
         derive(&found, precision, gpu);
+        ease(precision, gpu);
     }
     gpu->portable_attention = constants_of(found.ampere_attention, true);
 }

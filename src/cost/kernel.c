@@ -9,8 +9,8 @@ static const double PORTABLE_FLOPS_PER_CYCLE = 2048;
 static const double SOFTMAX_DEPTH = 32;
 /* What one processor draws from L2: cached sums take this on the A100, A40 and H100 alike. */
 static const double L2_BYTES_PER_CYCLE = 17;
-/* The share of memory bandwidth that a transposition reaches. */
-static const double LAYOUT_EFFICIENCY = 0.8;
+/* The share of memory bandwidth that conversions between NCHW and NHWC reach. */
+static const double LAYOUT_EFFICIENCY = 0.65;
 /* The share of a link's signalling rate that is payload, for pinned memory. */
 static const double LINK_EFFICIENCY = 0.82;
 /* One host thread's copy into the driver's staging buffer. */
@@ -184,6 +184,7 @@ double dd_cost_elementwise(const struct dd_gpu *gpu, double bytes)
 
 double dd_cost_layout(const struct dd_gpu *gpu, const struct dd_work *work)
 {
+    /* A pointwise convolution is a GEMM in either layout. */
     bool converts = work->model == DD_MODEL_CONVOLUTION && work->convolution.taps > 1 &&
                     dd_gpu_precision(gpu, work->precision) >= DD_PRECISION_TF32;
     return converts ? 2e9 * dd_work_bytes(work) / (gpu->bytes_per_s * LAYOUT_EFFICIENCY) : 0;
