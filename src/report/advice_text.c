@@ -27,9 +27,7 @@ static void write_lead(struct dd_page *page, const struct dd_answer *answer)
     dd_page_say(page, 4, "%s", answer->forecast.text);
     dd_page_say(page, 0, "Range: %s to %s, meant to hold four times in five.",
                 DD_TIME(best->low_ns), DD_TIME(best->high_ns));
-    dd_page_say(page, 0, "The step is bound by %s, and would then be bound by %s.",
-                dd_resource_phrases[dd_outcome_bound(before)],
-                dd_resource_phrases[dd_outcome_bound(&best->outcome)]);
+    dd_text_bounds(page, before, &best->outcome);
 }
 
 static void write_ranking(struct dd_page *page, const struct dd_advice *advice)
@@ -148,7 +146,7 @@ void dd_text_advice(struct dd_page *page, const struct dd_answer *answer)
     write_ranking(page, advice);
     write_ceilings(page, &advice->ceilings);
     write_how(page, &advice->ranked);
-    write_reasons(page, "Nothing to do alone", &advice->skipped);
+    write_reasons(page, "Not applicable to this trace as it is", &advice->skipped);
     write_reasons(page, "Failed", &advice->ranked);
     if (advice->best.parts.count) {
         dd_page_gap(page);

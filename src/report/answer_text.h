@@ -24,6 +24,10 @@ extern const char *const dd_resource_phrases[DD_RESOURCE_COUNT]; /* such as "GPU
 /* "2.1x faster", "4% slower" or "no change". */
 struct dd_quantity_text dd_show_speedup(double speedup);
 
+/* The sentence on what bounds the step. */
+void dd_text_bounds(struct dd_page *page, const struct dd_outcome *before,
+                    const struct dd_outcome *after);
+
 /* Step time, its critical path, GPU time and memory: one column for each of `count` outcomes. */
 void dd_text_outcomes(struct dd_page *page, const char *titles, const struct dd_outcome *outcomes,
                       int count);

@@ -29,6 +29,17 @@ static struct dd_quantity_text show_value(double value, const char *unit)
     return out;
 }
 
+void dd_text_bounds(struct dd_page *page, const struct dd_outcome *before,
+                    const struct dd_outcome *after)
+{
+    enum dd_resource was = dd_outcome_bound(before), is = dd_outcome_bound(after);
+    if (was == is)
+        dd_page_say(page, 0, "The step is bound by %s, before and after.", dd_resource_phrases[is]);
+    else
+        dd_page_say(page, 0, "The step was bound by %s, and is now bound by %s.",
+                    dd_resource_phrases[was], dd_resource_phrases[is]);
+}
+
 static void write_lead(struct dd_page *page, const struct dd_outcome *before,
                        const struct dd_forecast *forecast)
 {
@@ -48,12 +59,7 @@ static void write_lead(struct dd_page *page, const struct dd_outcome *before,
                     DD_TIME(prediction->low_ns), DD_TIME(prediction->high_ns));
     if (forecast->changed && prediction->speedup == 1 && after->gpu_busy_ns < before->gpu_busy_ns)
         dd_page_say(page, 0, "The GPU time that it saves is not on the critical path.");
-    enum dd_resource was = dd_outcome_bound(before), is = dd_outcome_bound(after);
-    if (was == is)
-        dd_page_say(page, 0, "The step is bound by %s, before and after.", dd_resource_phrases[is]);
-    else
-        dd_page_say(page, 0, "The step was bound by %s, and is now bound by %s.",
-                    dd_resource_phrases[was], dd_resource_phrases[is]);
+    dd_text_bounds(page, before, after);
 }
 
 static void write_changes(struct dd_page *page, const struct dd_forecast *forecast)
