@@ -5,7 +5,7 @@
 #include <string.h>
 
 enum {
-    LABEL_COLUMN = 22
+    LABEL_COLUMN = 25
 };
 
 /* Below this speedup, a line of PyTorch is not worth its place. */
@@ -95,19 +95,25 @@ static void write_how(struct dd_page *page, const struct dd_results *ranked)
     }
 }
 
+static const char *without_opening(const char *text, const char *opening)
+{
+    size_t length = strlen(opening);
+    if (strncmp(text, opening, length) != 0 || (text[length] != ':' && text[length] != ' '))
+        return text;
+    return text + length + strspn(text + length, ": ");
+}
+
+/* Less what the heading and the label beside it say. */
 static const char *reason_of(const struct dd_result *result)
 {
-    const char *reason = result->error.message;
-    if (!result->error.status) {
-        const struct dd_notes *remarks = &result->forecast.graph->remarks;
-        return remarks->list.count ? remarks->list.at[remarks->list.count - 1].message
-                                   : "finds nothing to change";
-    }
     const struct dd_scenario *scenario = &result->forecast.scenario;
-    const char *name = scenario->parts.count ? scenario->parts.at[0].rule->name : "";
-    size_t length = strlen(name);
-    bool named = !strncmp(reason, name, length) && !strncmp(reason + length, ": ", 2);
-    return named ? reason + length + 2 : reason;
+    if (result->error.status)
+        return without_opening(result->error.message,
+                               scenario->parts.count ? scenario->parts.at[0].rule->name : "");
+    const struct dd_notes *remarks = &result->forecast.graph->remarks;
+    if (!remarks->list.count)
+        return "finds nothing to change";
+    return without_opening(remarks->list.at[remarks->list.count - 1].message, "does not apply");
 }
 
 static void write_ceilings(struct dd_page *page, const struct dd_results *ceilings)

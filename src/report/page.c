@@ -81,6 +81,8 @@ static void wrap(struct dd_page *page, char *text, int from, int indent, bool bo
     for (const char *rest = text; rest && (*rest || from); from = 0) {
         size_t length = fit(rest, room, &used);
         const char *space = rest[length] ? memrchr(rest, ' ', length + 1) : NULL;
+        while (space && space > rest && space[-1] == ' ')
+            space--;
         if (space && space > rest)
             length = (size_t)(space - rest);
         fprintf(page->out, "%*s%s%.*s%s\n", length ? indent - from : 0, "", bold ? "\033[1m" : "",

@@ -5,7 +5,7 @@
 #include <string.h>
 
 enum {
-    WIDEST_LABEL = 22
+    WIDEST_LABEL = 27
 };
 
 /* A value in the unit that a rule gave it, with a prefix where the unit has them. */
@@ -109,43 +109,56 @@ static void write_settings(struct dd_page *page, const struct dd_graph *graph)
     dd_table_finish(&table);
 }
 
-/* Says how to set the assumption named "rule.key", if a rule of the scenario takes that key. */
-static bool write_override(struct dd_page *page, const struct dd_scenario *scenario,
-                           const char *name)
+/* The declaration of the assumption named "rule.key", and through `typed` that rule's name as the
+ * scenario has it. NULL if no rule of the scenario takes the key. */
+static const struct dd_parameter_spec *find_spec(const struct dd_scenario *scenario,
+                                                 const char *name, const char **typed)
 {
     for (int32_t i = 0; i < scenario->parts.count; i++) {
         const struct dd_scenario_part *part = &scenario->parts.at[i];
         size_t length = strlen(part->rule->name);
-        if (strncmp(name, part->rule->name, length) != 0 || name[length] != '.' ||
-            !dd_rule_parameter(part->rule, name + length + 1))
+        if (strncmp(name, part->rule->name, length) != 0 || name[length] != '.')
             continue;
-        dd_page_say(page, 2, "To set one, write it after its optimization: %s %s=VALUE",
-                    scenario->words.list.at[part->first - 1], name + length + 1);
-        return true;
+        *typed = scenario->words.list.at[part->first - 1];
+        return dd_rule_parameter(part->rule, name + length + 1);
     }
-    return false;
+    return NULL;
+}
+
+static void write_assumption(struct dd_page *page, const struct dd_scenario *scenario,
+                             const struct dd_assumption *assumption, int column)
+{
+    const char *typed;
+    const struct dd_parameter_spec *spec = find_spec(scenario, assumption->name, &typed);
+    const char *help = spec ? spec->help : "";
+    dd_page_item(page, assumption->name, column, "%s (%s)%s%s",
+                 show_value(assumption->value, assumption->unit).text, assumption->source,
+                 *help ? ": " : "", help);
 }
 
 static void write_assumptions(struct dd_page *page, const struct dd_forecast *forecast)
 {
     const struct dd_graph *graph = forecast->graph;
-    int32_t chief = forecast->prediction.main_assumption;
     if (!graph->assumptions.count)
         return;
+    size_t widest = 0;
+    for (int32_t i = 0; i < graph->assumptions.count; i++)
+        widest = DD_MAX(widest, strlen(graph->assumptions.at[i].name));
     dd_page_heading(page, "Assumptions");
-    struct dd_table table = {.page = page, .layout = "lrll"};
-    for (int32_t i = 0; i < graph->assumptions.count; i++) {
-        const struct dd_assumption *assumption = &graph->assumptions.at[i];
-        dd_table_cell(&table, "%s", assumption->name);
-        dd_table_cell(&table, "%s", show_value(assumption->value, assumption->unit).text);
-        dd_table_cell(&table, "%s", assumption->source);
-        dd_table_cell(&table, "%s", i == chief ? "<- matters most" : "");
-    }
-    dd_table_finish(&table);
-    bool told = chief != DD_NONE &&
-                write_override(page, &forecast->scenario, graph->assumptions.at[chief].name);
-    for (int32_t i = 0; !told && i < graph->assumptions.count; i++)
-        told = write_override(page, &forecast->scenario, graph->assumptions.at[i].name);
+    for (int32_t i = 0; i < graph->assumptions.count; i++)
+        write_assumption(page, &forecast->scenario, &graph->assumptions.at[i],
+                         4 + (int)DD_MIN(widest, WIDEST_LABEL));
+    int32_t chief = forecast->prediction.main_assumption;
+    const struct dd_assumption *example = &graph->assumptions.at[DD_MAX(chief, 0)];
+    dd_page_gap(page);
+    if (chief != DD_NONE)
+        dd_page_say(page, 2, "%s matters most: its work may take %.2f to %.2f times as long.",
+                    example->name, example->low, example->high);
+    const char *typed;
+    const struct dd_parameter_spec *spec = find_spec(&forecast->scenario, example->name, &typed);
+    if (spec)
+        dd_page_say(page, 2, "Set any of them after its optimization: %s %s=VALUE", typed,
+                    spec->name);
 }
 
 void dd_text_prediction(struct dd_page *page, const struct dd_answer *answer)

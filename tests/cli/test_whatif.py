@@ -118,7 +118,7 @@ def test_all_that_a_rule_says_is_reported(daydream, generate, tmp_path):
     assert "rough" in [warning["code"] for warning in answer["warnings"]]
     text = daydream.run("whatif", *words, cwd=tmp_path).stdout
     assert text.startswith("Throughput: ")
-    assert re.search(r"bigger\.large .* matters most", text)
+    assert "bigger.large matters most" in text
     assert re.search(r"node rate +50\.0 GB/s", text)
     for said in ("./bigger.lua large=VALUE", "made \\x1b[2J bigger", "only a sketch"):
         assert said in text
