@@ -17,6 +17,8 @@ struct planner {
     int32_t *queue_at; /* by lane: where its part of `queue` starts; one more ends the last */
     int32_t *queued;   /* by lane: launches so far */
     int32_t *launch;   /* by lane: the latest of them */
+    int32_t *position; /* by task: in program order */
+    int32_t *blocks;   /* by task: the position of the launch that waits for its room, or 0 */
     int32_t *members;  /* by collective */
     int32_t *meeting;  /* by collective: its node; if chained, the latest member's */
 };
@@ -60,8 +62,10 @@ static void survey(struct planner *planner)
 {
     const struct dd_graph *graph = planner->graph;
     const struct dd_task *tasks = graph->tasks.at;
+    int32_t position = 0;
     restart(planner);
     for (int32_t id = graph->first_task; id != DD_NONE; id = tasks[id].next) {
+        planner->position[id] = position++;
         planner->latest[tasks[id].lane] = id;
         planner->queue_at[tasks[id].lane + 1] += enqueues(planner, &tasks[id]);
         if (tasks[id].collective != DD_NONE && !tasks[id].removed)
@@ -91,10 +95,23 @@ static void follow_queue(struct planner *planner, int32_t id)
     int32_t length = planner->queue_at[task->lane + 1] - planner->queue_at[task->lane];
     int32_t place = planner->queued[task->lane]++, ahead = place - planner->graph->queue_depth;
     queue[place] = id;
-    if (ahead >= 0)
+    if (ahead >= 0) {
         add_link(planner, task->launch, queue[ahead], 0, DD_LINK_QUEUE, false);
-    else if (planner->graph->loops && ahead + length >= 0)
+        planner->blocks[queue[ahead]] = planner->position[id];
+    } else if (planner->graph->loops && ahead + length >= 0) {
         add_link(planner, task->launch, queue[ahead + length], 0, DD_LINK_QUEUE, true);
+    }
+}
+
+/* A kernel that was crowded out by one launched after it cannot be, once a rule has put a whole
+ * queue of launches between them: the host does not get that far until the kernel has run. */
+static bool is_out_of_reach(const struct planner *planner, const struct dd_edge *edge)
+{
+    const struct dd_graph *graph = planner->graph;
+    const struct dd_task *from = &graph->tasks.at[edge->from], *to = &graph->tasks.at[edge->to];
+    return !edge->wraps && planner->blocks[edge->to] && dd_task_on_gpu(from) &&
+           planner->blocks[edge->to] < planner->position[edge->from] &&
+           dd_task_rank(graph, from) == dd_task_rank(graph, to);
 }
 
 /* Returns the node of the task's arrival. */
@@ -142,7 +159,7 @@ static void walk(struct planner *planner)
         const struct dd_edge *edge = &graph->edges.at[i];
         const struct dd_task *to = &graph->tasks.at[edge->to];
         int64_t lag_ns = DD_MAX(edge->lag_ns, -graph->tasks.at[edge->from].duration_ns);
-        if (!to->removed || to->kind != DD_TASK_SYNC)
+        if ((!to->removed || to->kind != DD_TASK_SYNC) && !is_out_of_reach(planner, edge))
             add_link(planner, arrival ? arrival[edge->to] : edge->to, edge->from,
                      (int32_t)(to->removed ? DD_MIN(lag_ns, 0) : lag_ns), DD_LINK_STORED,
                      edge->wraps);
@@ -235,7 +252,8 @@ enum dd_status dd_plan_make(const struct dd_graph *graph, struct dd_plan *plan,
 {
     *plan = (struct dd_plan){.graph = graph};
     int64_t lanes = graph->lanes.count, collectives = graph->collectives.count;
-    int32_t *room = dd_allocate(5 * lanes + 1 + 2 * collectives, sizeof *room);
+    int64_t by_task = 5 * lanes + 1 + 2 * collectives, tasks = graph->tasks.count;
+    int32_t *room = dd_allocate(by_task + 2 * tasks, sizeof *room);
     if (!room)
         return dd_fail_memory(err);
     struct planner planner = {.graph = graph,
@@ -245,6 +263,8 @@ enum dd_status dd_plan_make(const struct dd_graph *graph, struct dd_plan *plan,
                               .queued = room + 2 * lanes,
                               .launch = room + 3 * lanes,
                               .queue_at = room + 4 * lanes,
+                              .position = room + by_task,
+                              .blocks = room + by_task + tasks,
                               .members = room + 5 * lanes + 1,
                               .meeting = room + 5 * lanes + 1 + collectives};
     bool linked = link_nodes(&planner);
