@@ -67,6 +67,7 @@ static void add_prediction(struct dd_json object, const struct dd_forecast *fore
     add_outcome(object, &prediction->outcome);
     dd_json_number(object, "speedup", prediction->speedup);
     dd_json_number(object, "throughput_ratio", prediction->throughput_ratio);
+    dd_json_number(object, "scaling_efficiency", prediction->scaling_efficiency);
     dd_json_microseconds(object, "low_us", prediction->low_ns);
     dd_json_microseconds(object, "high_us", prediction->high_ns);
     dd_json_microseconds(object, "gpu_busy_low_us", prediction->gpu_busy_low_ns);

@@ -59,6 +59,10 @@ static void write_lead(struct dd_page *page, const struct dd_outcome *before,
                     DD_TIME(prediction->low_ns), DD_TIME(prediction->high_ns));
     if (forecast->changed && prediction->speedup == 1 && after->gpu_busy_ns < before->gpu_busy_ns)
         dd_page_say(page, 0, "The GPU time that it saves is not on the critical path.");
+    if (isfinite(prediction->scaling_efficiency))
+        dd_page_say(
+            page, 0, "Scaling efficiency: each GPU has %s%% of a traced GPU's throughput.",
+            dd_show_quantity(DD_QUANTITY_NUMBER, 100 * prediction->scaling_efficiency).text);
     dd_text_bounds(page, before, after);
 }
 

@@ -135,6 +135,9 @@ enum dd_status dd_predict(const struct dd_graph *loop, const struct dd_outcome *
         *prediction = (struct dd_prediction){.outcome = own.outcome,
                                              .speedup = speedup,
                                              .throughput_ratio = speedup * loop->samples};
+        const struct dd_setting *growth = dd_graph_setting(loop, "gpu_ratio");
+        prediction->scaling_efficiency =
+            growth ? prediction->throughput_ratio / growth->number : NAN;
         find_exposures(loop, &own, exposures);
         find_range(&engine, exposures, prediction);
     }

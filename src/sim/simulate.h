@@ -32,6 +32,7 @@ enum dd_status dd_replay(const struct dd_graph *whole, struct dd_step_times *rep
 struct dd_prediction {
     struct dd_outcome outcome;
     double speedup, throughput_ratio;
+    double scaling_efficiency; /* throughput_ratio over the setting "gpu_ratio"; NAN without it */
     double low_ns, high_ns, gpu_busy_low_ns, gpu_busy_high_ns;
     int32_t main_assumption; /* the graph's one that widens the range most, or DD_NONE */
 };
