@@ -2,6 +2,7 @@
 local gradients = {}
 
 local MiB = 1 << 20
+local CHUNK_BYTES = 65536 * 4
 local WEIGHTED = { "gemm", "convolution" }
 local ELEMENT_BYTES = { double = 8, ["c10::Half"] = 2, ["c10::BFloat16"] = 2 }
 
@@ -109,8 +110,31 @@ local function reduced_sizes(graph, job, marks, reductions)
   return sizes
 end
 
--- An update streams over the parameters: Adam 7 times in one fused kernel and about 18 times in
--- separate ones, SGD with momentum 8 times. Each kernel's start-up moves nothing.
+-- How many times an update streams over the parameters, and the most that they can be. One kernel
+-- for each tensor and operation streams 2.5 times. A multi-tensor kernel has a block for each
+-- chunk; Adam in those streams 18 times, or 7.5 fused, as does SGD with momentum.
+local function sweeps(update)
+  local counts, most = {}, math.huge
+  local lists = update:select { name = "multi_tensor_apply" }
+  if lists:sum() < update:sum() / 2 then
+    for i, kernels in ipairs(update:group("name")) do
+      counts[i] = #kernels
+    end
+    table.sort(counts)
+    return math.min(2.5 * #update / counts[math.ceil(#counts / 4)], 60), most
+  end
+  local operations = lists:except({ name = "BinaryOpScalarFunctor" }):group("name")
+  for _, kernels in ipairs(operations) do
+    local blocks = 0
+    for _, kernel in ipairs(kernels) do
+      blocks = blocks + (kernel.blocks or math.huge)
+    end
+    most = blocks > 0 and math.min(most, blocks * CHUNK_BYTES) or most
+  end
+  local separate = #lists:select { name = "PointwiseOp" } > 0
+  return separate and 18 or #lists == #lists:select { name = "ListAlpha" } and 3 or 7.5, most
+end
+
 local function estimate(graph, pass)
   if #pass.update == 0 then
     graph:cannot_answer("the trace has neither the gradients' sizes nor an optimizer to estimate "
@@ -119,10 +143,10 @@ local function estimate(graph, pass)
   local start = cost.elementwise(graph.gpu, 0)
   local rate = 1024 * MiB / (cost.elementwise(graph.gpu, 1024 * MiB) - start)
   local streaming = math.max(pass.update:sum() - #pass.update * start, pass.update:sum() / 4)
-  local separate = #pass.update:select { name = "[Ss]qrt|addcdiv|PointwiseOp" } > 0
-  local total = math.max(streaming * rate / (separate and 18 or 7.5), 1)
+  local times, most = sweeps(pass.update)
+  local total = math.max(math.min(streaming * rate / times, most), 1)
   graph:warn("gradients_estimated", ("the trace has no sizes, so the gradients are put at %s from "
-    .. "the optimizer's time, which can be twice off: pass gradients= (4 bytes for each "
+    .. "the optimizer's time, which can be several times off: pass gradients= (4 bytes for each "
     .. "parameter), or record with record_shapes=True"):format(show(total, "size")))
   return total
 end

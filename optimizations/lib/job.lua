@@ -6,6 +6,8 @@ Job.__index = Job
 local MiB = 1 << 20
 -- A transfer at this rate or more keeps all of NCCL's thread blocks busy; a slow one, a fifth.
 local FULL_RATE, LEAST_LOAD = 50e9, 0.2
+-- What a traced collective takes beyond this many times the model's is not the network's doing.
+local SPREAD = 1.5
 
 -- stylua: ignore
 local KEPT = {
@@ -197,7 +199,7 @@ function Job:recost(task, before, change)
   local was = before:cost(kind, bytes / size, ranks, strided) * size
   local time, slowdown = self:cost(new_kind, new_bytes / size, new_ranks, new_strided)
   time = time * size
-  local transfer = collective.whole and math.min(duration, was) or duration
+  local transfer = math.min(duration, collective.whole and was or SPREAD * was)
   local now = was > 0 and transfer * time / was or time
   if time ~= was then
     now = now * self:factor()
