@@ -6,6 +6,7 @@ FUZZ_TARGETS += gzip
 FUZZ_TARGETS += simulation
 FUZZ_TARGETS += database
 FUZZ_TARGETS += nvtx_label
+FUZZ_TARGETS += spool
 FUZZ_TARGETS += nccl_log
 FUZZ_TARGETS += topology
 
