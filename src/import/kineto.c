@@ -248,6 +248,11 @@ static void add_warnings(const struct document *document)
         if (counts[i].count)
             dd_notes_add(&trace->warnings, counts[i].code, "%s: %s (%lld)", basename(reader->path),
                          counts[i].what, (long long)counts[i].count);
+    const struct dd_fact *dropped = dd_trace_fact(trace, "dropped_records");
+    if (dropped && dropped->number > 0)
+        dd_notes_add(&trace->warnings, "dropped_records",
+                     "%s: %.0f records were lost while recording, so some work is missing",
+                     basename(reader->path), dropped->number);
     trace->cut_off = document->cut_off;
     if (trace->cut_off)
         dd_notes_add(&trace->warnings, "cut_off",
