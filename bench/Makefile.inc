@@ -9,3 +9,9 @@ bench: all bench/stages$(EXEEXT)
 		$(srcdir)/bench/speed.py --build $(abs_builddir) $(BENCH_FLAGS)
 .PHONY: bench
 EXTRA_DIST += bench/speed.py bench/hta_critical_path.py bench/hta_requirements.txt
+
+bench-recording: all
+	@$(srcdir)/bench/recording.py --profile $(abs_builddir)/daydream-profile \
+		--cupti '$(CUPTI_LIBRARY_DIR)' --compiler '$(CC) $(CFLAGS) $(CUPTI_CFLAGS)'
+.PHONY: bench-recording
+EXTRA_DIST += bench/recording.py

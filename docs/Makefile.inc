@@ -12,3 +12,4 @@ EXTRA_DIST += docs/writing-rules.md
 EXTRA_DIST += docs/traces.md
 EXTRA_DIST += docs/steps-and-layers.md
 EXTRA_DIST += docs/architecture.md
+EXTRA_DIST += docs/recording.md

@@ -25,3 +25,13 @@ EXTRA_DIST += scripts/install-pytorch
 EXTRA_DIST += scripts/campaign/train.py
 EXTRA_DIST += scripts/accuracy_network.py
 accuracy accuracy-check accuracy-update: bench/collectives$(EXEEXT)
+EXTRA_DIST += scripts/install-cupti scripts/campaign/check.py scripts/campaign/probe.py
+EXTRA_DIST += scripts/campaign/record.py scripts/campaign/recorded.py
+
+# For a machine with a GPU. PYTHON names the interpreter that has PyTorch.
+gpu-check: all
+	$${PYTHON:-python3} -B $(srcdir)/scripts/campaign/check.py daydream-profile gpu-check-traces
+gpu-record: all
+	$${PYTHON:-python3} -B $(srcdir)/scripts/campaign/record.py $(CAMPAIGN_FLAGS) daydream-profile \
+		gpu-pairs
+.PHONY: gpu-check gpu-record

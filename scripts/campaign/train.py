@@ -1,7 +1,7 @@
 """Trains a small model on random data, with or without each optimization.
 
 It knows nothing of Daydream: the campaign records it as any other script. It prints one JSON
-object with its last loss and, after --time-from steps, its own mean step time.
+object with its last loss and its own mean time for the --timed steps.
 """
 
 from __future__ import annotations
@@ -72,7 +72,11 @@ class TransformerBlock(nn.Module):
 
 
 def convolution(inputs: int, outputs: int) -> list[nn.Module]:
-    return [nn.Conv2d(inputs, outputs, 3, padding=1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU()]
+    return [
+        nn.Conv2d(inputs, outputs, 3, padding=1, bias=False),
+        nn.BatchNorm2d(outputs),
+        nn.ReLU(),
+    ]
 
 
 def build_cnn(options: argparse.Namespace) -> tuple[Stack, Tensor, Tensor]:
@@ -96,7 +100,7 @@ def build_transformer(options: argparse.Namespace) -> tuple[Stack, Tensor, Tenso
 
 
 def build_mlp(options: argparse.Namespace) -> tuple[Stack, Tensor, Tensor]:
-    width, depth = (64, 4) if options.small else (1024, 16)
+    width, depth = (64, 4) if options.small else (1024, 10)
     blocks: list[nn.Module] = [
         nn.Sequential(nn.Linear(width, width), nn.LayerNorm(width), nn.GELU()) for _ in range(depth)
     ]
@@ -152,7 +156,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--small", action="store_true", help="a size that suits a CPU")
     parser.add_argument("--batch", type=int, default=16)
     parser.add_argument("--steps", type=int, default=20)
-    parser.add_argument("--time-from", type=int, default=5, metavar="STEP")
+    parser.add_argument("--timed", type=int, nargs=2, default=[3, 8], metavar=("FROM", "TO"))
     parser.add_argument("--amp", action="store_true", help="bf16 autocast")
     parser.add_argument("--fused", action="store_true", help="a fused optimizer")
     parser.add_argument("--compile", nargs="?", const="inductor", metavar="BACKEND")
@@ -169,17 +173,15 @@ def main() -> None:
     step = make_step(options, "cuda" if torch.cuda.is_available() else "cpu")
     if options.graphs:
         step = capture(step)
-    result: dict[str, float] = {}
-    start = None
-    for number in range(options.steps):
+    ends_s = []
+    for number in range(1, options.steps + 1):
         loss = step()
-        if number + 1 == options.time_from:
+        if number in options.timed:
             loss.item()
-            start = time.perf_counter()
-    result["loss"] = loss.item()
-    if start is not None and options.steps > options.time_from:
-        result["step_us"] = (time.perf_counter() - start) * 1e6 / (options.steps - options.time_from)
-    print(json.dumps(result))
+            ends_s.append(time.perf_counter())
+    first, last = options.timed
+    step_us = (ends_s[1] - ends_s[0]) * 1e6 / (last - first) if len(ends_s) == 2 else None
+    print(json.dumps({"loss": loss.item(), "step_us": step_us}))
 
 
 if __name__ == "__main__":

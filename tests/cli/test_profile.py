@@ -1,11 +1,18 @@
 """daydream-profile as a command, around programs that record nothing."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
 
 import pytest
+
+
+def test_help_and_man_page_list_the_same_options(daydream):
+    page = (daydream.source / "man" / "daydream-profile.1").read_text().replace("\\-", "-")
+    in_help = re.findall(r"^  (-[a-z-]+)", daydream.run("profile", "--help").stdout, re.M)
+    assert "--skip" in in_help and in_help == re.findall(r"^\.TP\n\.BI? (-[a-z-]+)", page, re.M)
 
 
 def test_streams_and_status_pass_through(daydream, tmp_path):

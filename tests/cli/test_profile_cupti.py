@@ -1,5 +1,6 @@
 """The injected library against a scripted CUPTI. tests/cupti/program.c gives the synthetic step."""
 
+import importlib
 import os
 import re
 import resource
@@ -144,6 +145,20 @@ def test_a_spool_left_behind_is_recovered(daydream, scripted, tmp_path):
     check_answers(daydream, tmp_path)
 
 
+def test_the_gpu_checks_tell_good_from_bad(record, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(SOURCE / "scripts" / "campaign")
+    check = importlib.import_module("check")
+    record()
+    trace = check.Trace(tmp_path / "rank-0.json.gz")
+    on_gpu = "injection", "nested_calls", "event_joins", "graph_correlation", "final_flush"
+    assert all(getattr(check, name)(trace)[0] for name in on_gpu)
+    assert check.nccl_matching(trace, 2 << 20)[0] and not check.nccl_matching(trace, 4)[0]
+    need_pytorch = check.coexistence, check.autograd_threads, check.clock_alignment
+    assert not any(each(trace)[0] for each in need_pytorch)
+    record("lossy", options=["--force"])
+    assert not check.final_flush(check.Trace(tmp_path / "rank-0.json.gz"))[0]
+
+
 @pytest.mark.usefixtures("scripted")
 def test_the_library_knows_no_call_that_waits():
     library = BUILD / ".libs" / "libdaydream-inject.so"
@@ -151,7 +166,7 @@ def test_the_library_knows_no_call_that_waits():
     assert not re.search(r" U cu", symbols)
     exported = re.findall(r" [A-TV-Z] (?!_)(\w+)", symbols)
     assert all(name.startswith(("InitializeInjection", "daydream_")) for name in exported)
-    names = subprocess.check_output(["readelf", "-p", ".rodata", library], text=True)
+    names = subprocess.check_output(["readelf", "-p", ".rodata", library], encoding="latin-1")
     looked_up = set(re.findall(r"\]  (cu(?:da)?[A-Z]\w+)$", names, re.M))
     assert looked_up and all(re.match("cuDevice(Get|TotalMem)|cuDriverGet", n) for n in looked_up)
 
@@ -208,7 +223,8 @@ def test_the_hooks_trace_the_gpu_for_their_window(daydream, record_pytorch, tmp_
 
     script = (
         "import sys; from hta.trace_analysis import TraceAnalysis;"
-        "kernels = TraceAnalysis(trace_dir=sys.argv[1]).get_gpu_kernel_breakdown(visualize=False)[1];"
+        "analysis = TraceAnalysis(trace_dir=sys.argv[1]);"
+        "kernels = analysis.get_gpu_kernel_breakdown(visualize=False)[1];"
         "print(kernels[['name', 'sum (us)']].to_csv())"
     )
     found = subprocess.check_output([PYTHON, "-c", script, tmp_path], text=True)

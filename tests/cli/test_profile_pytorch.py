@@ -109,7 +109,17 @@ def test_stop_with_one_chosen_rank(record, tmp_path):
 def test_hugging_face_trainer(daydream, tmp_path):
     script = SOURCE / "tests/pytorch/trainer.py"
     plain = run_plain(PYTHON, script, tmp_path / "model")
-    words = "-o", tmp_path / "run", "--skip", "3", "--record", "4", PYTHON, script, tmp_path / "model"
+    words = (
+        "-o",
+        tmp_path / "run",
+        "--skip",
+        "3",
+        "--record",
+        "4",
+        PYTHON,
+        script,
+        tmp_path / "model",
+    )
     assert daydream.run("profile", *words).stdout.split()[-1] == plain.stdout.split()[-1]
     trace = Trace(tmp_path / "run")
     assert trace.steps() == [3, 4, 5, 6] and trace.facts["loader.batch_size"] == 4
@@ -211,7 +221,9 @@ def test_a_script_that_ends_before_the_window(record, tmp_path):
 
 def test_a_script_without_an_optimizer(daydream, record, tmp_path):
     done = record("--optimizers", "0")
-    assert "finished" in done.stderr and "optimizer step" in done.stderr and "--skip 0" in done.stderr
+    assert (
+        "finished" in done.stderr and "optimizer step" in done.stderr and "--skip 0" in done.stderr
+    )
     assert not os.listdir(tmp_path)
     record("--optimizers", "0", options=["--skip", "0"])
     answer = daydream.json("explain", tmp_path, "--step-marker", "^aten::cross_entropy_loss")

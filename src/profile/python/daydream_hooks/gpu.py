@@ -22,17 +22,34 @@ class Tracer:
     def __init__(self) -> None:
         path = os.environ.get("DAYDREAM_PROFILE_LIBRARY")
         self.library = ctypes.CDLL(path) if path else None
+        self.probe: tuple[Any, Any] | None = None
 
     def hold(self) -> None:
         if self.library:
             self.library.daydream_hold()
 
+    def prepare(self) -> None:
+        """Makes a stream and a tensor to time launches with. Loading a kernel can wait for the
+        GPU, so this belongs in the first step, which loads the script's own."""
+        if self.library and torch.cuda.is_initialized():
+            stream = torch.cuda.Stream()
+            with torch.cuda.stream(stream):
+                self.probe = stream, torch.zeros(1, device="cuda")
+
+    def _launch_ns(self) -> float | None:
+        """On our own stream, where the script's backlog cannot block it."""
+        if not self.probe:
+            return None
+        stream, tensor = self.probe
+        with torch.cuda.stream(stream):
+            return best_call_ns(tensor.zero_, _LAUNCHES)
+
     def start(self) -> float | None:
         """Gives the nanoseconds that tracing adds to a launch, if there is a GPU to ask."""
         if not self.library:
             return None
-        plain = _launch_ns()
-        traced = _launch_ns() if self.library.daydream_start() else None
+        plain = self._launch_ns()
+        traced = self._launch_ns() if self.library.daydream_start() else None
         return None if plain is None or traced is None else max(traced - plain, 0)
 
     def stop(self, linger_s: float) -> None:
@@ -42,15 +59,6 @@ class Tracer:
     def wait(self) -> None:
         if self.library:
             self.library.daydream_wait()
-
-
-def _launch_ns() -> float | None:
-    """On a stream of its own, where the script's backlog cannot block it."""
-    if not torch.cuda.is_initialized():
-        return None
-    with torch.cuda.stream(torch.cuda.Stream()):
-        tensor = torch.zeros(1, device="cuda")
-        return best_call_ns(tensor.zero_, _LAUNCHES)
 
 
 def is_capturing() -> bool:

@@ -31,7 +31,9 @@ def _walk(module: Any, path: str, paths: dict[Any, str]) -> None:
     if module in paths:
         return
     paths[module] = path or type(module).__name__
-    parallel = isinstance(module, (torch.nn.parallel.DistributedDataParallel, torch.nn.DataParallel))
+    parallel = isinstance(
+        module, (torch.nn.parallel.DistributedDataParallel, torch.nn.DataParallel)
+    )
     for name, child in _children(module).items():
         hidden = parallel or name in _WRAPPED
         _walk(child, path if hidden else f"{path}.{name}" if path else name, paths)

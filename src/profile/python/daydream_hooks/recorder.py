@@ -127,6 +127,8 @@ class Recorder:
         if not self.spool and not self._is_wanted():
             return
         spool = self._spool()
+        if self.steps == 1:
+            self.tracer.prepare()
         if self.marks:
             self.marks.drain()
         else:

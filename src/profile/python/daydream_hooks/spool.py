@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import fcntl
 import os
@@ -31,10 +32,9 @@ class Spool:
         self.stem = os.path.join(folder, str(os.getpid()))
         self.pending: list[bytes] = []
         self.file = open(self.stem + ".host", "wb", buffering=0)  # noqa: SIM115
-        try:
+        # Without locks, the process counts as alive until the command has ended.
+        with contextlib.suppress(OSError):
             fcntl.lockf(self.file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError:
-            pass  # Without locks, the process counts as alive until the command has ended.
 
     def add(self, kind: Kind, values: Iterable[int] = (), text: str = "") -> None:
         numbers, raw = array("q", values), text.encode(errors="replace")
