@@ -37,9 +37,20 @@ static double ideal_ns(const struct dd_graph *loop, const struct dd_gpu *gpu,
     return 1e9 * task->flops / dd_gpu_peak(gpu, work.precision);
 }
 
-/* `by_name` is indexed by the operator's name. Returns the time in matrix kernels whose FLOPs are
+static void add_sums(struct sums *sums, const struct sums *more)
+{
+    sums->ns += more->ns;
+    sums->flops += more->flops;
+    sums->bytes += more->bytes;
+    sums->matrix_ns += more->matrix_ns;
+    sums->ideal_ns += more->ideal_ns;
+}
+
+/* `by_name` is indexed by the operator's name. `total` is summed here because the names' order,
+ * and with it the rounding, follows the file's. Returns the time in matrix kernels whose FLOPs are
  * not counted. */
-static double add_tasks(const struct dd_graph *loop, const struct dd_gpu *gpu, struct sums *by_name)
+static double add_tasks(const struct dd_graph *loop, const struct dd_gpu *gpu, struct sums *by_name,
+                        struct sums *total)
 {
     double uncounted_ns = 0;
     for (int32_t id = loop->first_task; id != DD_NONE; id = loop->tasks.at[id].next) {
@@ -52,12 +63,10 @@ static double add_tasks(const struct dd_graph *loop, const struct dd_gpu *gpu, s
             uncounted_ns += multiplies_matrices(task) ? ns : 0;
             continue;
         }
-        struct sums *sums = &by_name[loop->trace->scopes.at[scope].name];
-        sums->ns += ns;
-        sums->flops += task->flops;
-        sums->bytes += task->bytes;
-        sums->matrix_ns += task->flops > 0 ? ns : 0;
-        sums->ideal_ns += ideal_ns(loop, gpu, task);
+        struct sums own = {ns, task->flops, task->bytes, task->flops > 0 ? ns : 0,
+                           ideal_ns(loop, gpu, task)};
+        add_sums(&by_name[loop->trace->scopes.at[scope].name], &own);
+        add_sums(total, &own);
     }
     return uncounted_ns;
 }
@@ -78,7 +87,7 @@ enum dd_status dd_efficiency_make(struct dd_efficiency *efficiency, const struct
         return dd_fail_memory(err);
     struct dd_gpu gpu;
     dd_graph_gpu(loop, &gpu);
-    double uncounted_ns = add_tasks(loop, &gpu, by_name), share = dd_loop_share(loop);
+    double uncounted_ns = add_tasks(loop, &gpu, by_name, &total), share = dd_loop_share(loop);
     bool done = true;
     for (dd_name name = 0; done && name < name_count; name++) {
         const struct sums *sums = &by_name[name];
@@ -91,9 +100,6 @@ enum dd_status dd_efficiency_make(struct dd_efficiency *efficiency, const struct
                                      .compute_share = ratio(sums->ideal_ns, sums->ns)};
         row.bandwidth_share = gpu.known ? ratio(row.bytes_per_s, gpu.bytes_per_s) : NAN;
         done = dd_array_push(efficiency->operators, row);
-        total.flops += sums->flops;
-        total.matrix_ns += sums->matrix_ns;
-        total.ideal_ns += sums->ideal_ns;
     }
     free(by_name);
     if (efficiency->operators.count > 1)
