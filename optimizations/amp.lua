@@ -1,5 +1,6 @@
 local attention = use("attention")
 local autocast = use("autocast")
+local host = use("host")
 local kernels = use("kernels")
 
 local CPU_MATRIX = "::(mm|addmm|bmm|baddbmm|convolution(_backward)?)$|flash_attention_for_cpu"
@@ -27,7 +28,8 @@ local function on_cpu(graph, dtype)
   if graph:get("amp") or tostring(types[1]):find("Half") or tostring(types[1]):find("BFloat") then
     return graph:already_applied("matrix operators already run in 16 bits")
   end
-  matrix:scale { speedup = graph:assume("cpu-speedup"), fixed = 20 * us, assumption = "cpu-speedup" }
+  local speedup = graph:assume("cpu-speedup")
+  matrix:scale { speedup = speedup, fixed = 20 * us, assumption = "cpu-speedup" }
   graph:warn("cpu_autocast", "the gain needs AMX or AVX512-BF16; other CPUs run slower in 16 bits")
   graph:set("amp", dtype)
 end
@@ -61,7 +63,7 @@ local function allow_tf32(graph, model, doubt)
     return graph:already_applied("the GEMMs and convolutions already use tensor cores")
   end
   move_matrices(graph, moved, "tf32", doubt)
-  graph:note(("%d fp32 kernels a step move to TF32"):format(#moved // graph.step_count))
+  graph:note(("%s fp32 kernels a step move to TF32"):format(host.count(graph, #moved)))
 end
 
 -- GradScaler unscales the gradients, and the host waits to learn whether any overflowed. A fused
@@ -123,10 +125,8 @@ end
 
 local function narrow(graph, model, params, precision, doubt)
   -- In 16 bits, scaled_dot_product_attention leaves its unfused fall-back.
-  local unfused = attention.find(graph, model:select { op = "_scaled_dot_product_attention_math" })
-  if #unfused > 0 then
-    unfused = attention.find(graph, model)
-  end
+  local falls_back = #model:select { op = "_scaled_dot_product_attention_math" } > 0
+  local unfused = falls_back and attention.find(graph, model) or {}
   local fused = attention.fuse(graph, unfused, precision, params.attention)
   model = kernels.of_model(graph)
 
@@ -147,17 +147,16 @@ local function narrow(graph, model, params, precision, doubt)
   if precision == "fp16" and params.weights ~= "half" then
     scale_loss(graph, host_time)
   end
-  local steps = graph.step_count * #graph.ranks
-  local text = "matrix kernels and %d others a step run in %s, with %d casts"
-  graph:note(text:format(#streaming // steps, precision, #casts // steps))
+  local text = "matrix kernels and %s others a step run in %s, with %s casts"
+  graph:note(text:format(host.count(graph, #streaming), precision, host.count(graph, #casts)))
   graph:set("amp", precision)
   graph:set("amp-weights", params.weights)
 end
 
 -- Linear layers alone move to fp8; each pass then quantises its operands.
 local function to_fp8(graph, doubt)
-  local model = kernels.of_model(graph)
-  local linear = model:select { class = "gemm", precision = { "fp16", "bf16" } }:filter(function(task)
+  local gemms = kernels.of_model(graph):select { class = "gemm", precision = kernels.NARROW }
+  local linear = gemms:filter(function(task)
     return cost.work(task).batch == 1
   end)
   local host_time = cast_host_time(graph)
@@ -165,7 +164,7 @@ local function to_fp8(graph, doubt)
     launch.duration = launch.duration + (launch.captured and 0 or 2 * host_time)
   end
   kernels.rest_on(graph, cost.retime(linear, { precision = "fp8" }), "gemm", 1.5 * doubt)
-  graph:note(("%d GEMMs a step run in fp8"):format(#linear // graph.step_count // #graph.ranks))
+  graph:note(("%s GEMMs a step run in fp8"):format(host.count(graph, #linear)))
 end
 
 local function apply(graph, params)
@@ -179,7 +178,8 @@ local function apply(graph, params)
   end
   local model = kernels.of_model(graph)
   local matrix = model:select { class = kernels.MATRIX }
-  local wide, narrowed = #matrix:select { precision = kernels.WIDE }, #matrix:select { precision = kernels.NARROW }
+  local wide = #matrix:select { precision = kernels.WIDE }
+  local narrowed = #matrix:select { precision = kernels.NARROW }
   if wide + narrowed == 0 then
     return graph:does_not_apply("the step has no floating-point GEMM, convolution or attention")
   elseif dtype ~= "fp16" and not gpu.flops[dtype] then

@@ -38,7 +38,7 @@ operators grow in proportion, but for their dispatch.]],
   leaves_out = [[Libraries that choose a much better or worse kernel at the new size. Parameter work
 inside the passes that neither operators nor shapes give away. Tensor-parallel all-reduces. The
 effect on convergence.]],
-  validated = "On one real pair, a compiled transformer at 8 times the batch: see docs/accuracy.md.",
+  validated = "On one real pair, a transformer at 8 times the batch: see docs/accuracy.md.",
   parameters = {
     from = {
       type = "integer",

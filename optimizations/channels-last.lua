@@ -1,3 +1,4 @@
+local host = use("host")
 local kernels = use("kernels")
 
 local function apply(graph)
@@ -6,14 +7,13 @@ local function apply(graph)
   local on_tensor_cores = convolutions:select { precision = { "tf32", "fp16", "bf16" } }
   if #convolutions == 0 then
     return graph:does_not_apply("the step has no convolutions")
-  elseif #layouts == 0 and #on_tensor_cores == 0 then
+  elseif #on_tensor_cores == 0 then
     return graph:does_not_apply("fp32 convolutions run in NCHW as they are; try it after amp")
   elseif #layouts == 0 then
     return graph:already_applied("no layout is converted around the convolutions")
   end
-  local steps = graph.step_count * #graph.ranks
-  local text = "%d layout conversions a step go, which took %s"
-  graph:note(text:format(#layouts // steps, show(layouts:sum() / steps, "time")))
+  local text = "%s layout conversions a step go, which took %s"
+  graph:note(text:format(host.count(graph, #layouts), host.time(graph, layouts:sum())))
   layouts:remove()
   kernels.rest_on(graph, on_tensor_cores, "convolution")
   local norms = graph:select { name = kernels.BATCH_NORM, precision = { "fp16", "bf16" } }
@@ -32,7 +32,7 @@ return {
   needs = { "gpu" },
   advise = { "" },
   models = [[The kernels that convert tensors to NHWC and back around each convolution go, with
-their launches, forward and backward. 16-bit batch normalisation moves to its faster NHWC kernels.]],
+their launches, forward and backward. 16-bit batch normalisation moves to faster NHWC kernels.]],
   leaves_out = [[Operators with no NHWC kernel, which convert back. Pooling, and depthwise and
 grouped convolutions, whose kernels change too.]],
   validated = [[No pair of traces. Its ratio for ResNet-50 is held against a published benchmark:

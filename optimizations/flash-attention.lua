@@ -1,4 +1,5 @@
 local attention = use("attention")
+local host = use("host")
 local kernels = use("kernels")
 
 local function apply(graph, params)
@@ -21,9 +22,9 @@ local function apply(graph, params)
   local fused = attention.fuse(graph, found, nil, params.attention)
   local guessed = found[1].work.guessed and 2 or 1
   kernels.rest_on(graph, fused, "fused-attention", 1.5 * guessed * kernels.doubt(graph, graph.gpu))
-  local steps = graph.step_count * #graph.ranks
-  local text = "%d passes of attention a step are fused, from %s to %s"
-  graph:note(text:format(#fused // steps, show(before / steps, "time"), show(fused:sum() / steps, "time")))
+  local text = "%s passes of attention a step are fused, from %s to %s"
+  local after = host.time(graph, fused:sum())
+  graph:note(text:format(host.count(graph, #fused), host.time(graph, before), after))
   if #fused:select { precision = kernels.WIDE } > 0 then
     graph:note("in fp32 that is the memory-efficient kernel; flash kernels need amp as well")
   end

@@ -6,7 +6,7 @@ local function gains_tf32(graph, from, to)
   return gains and graph:select { class = "convolution", precision = "fp32" } or graph:selection {}
 end
 
-local function warn_of_lost_precisions(graph, to)
+local function lose_precisions(graph, to)
   for _, precision in ipairs { "bf16", "fp8" } do
     if not to.flops[precision] and #graph:select { class = "gemm", precision = precision } > 0 then
       local text = "%s has no %s tensor cores, so those kernels run at a slower type's rate"
@@ -48,7 +48,8 @@ local function apply(graph, params)
   local matrix = tasks:select { class = kernels.MATRIX }
   kernels.rest_on(graph, matrix, "matrix", doubt)
   kernels.rest_on(graph, tasks - matrix, "streaming", doubt)
-  warn_of_lost_precisions(graph, to)
+  kernels.rest_on(graph, graph:select { on = "host" }:except { on = "input" }, "host")
+  lose_precisions(graph, to)
   if #graph:select { class = "communication" } > 0 then
     graph:warn("links_unchanged", "collectives take as long as they did on the traced links")
   end
@@ -78,6 +79,7 @@ estimated.]],
     },
   },
   assumptions = {
+    host = { default = 1, error = 0.15, help = "host time with the new GPU over the traced" },
     matrix = {
       default = 1,
       source = "fitted",

@@ -4,7 +4,8 @@ local samples = use("samples")
 -- Each task of the passes stands for all its repetitions, so the graph does not grow with them.
 local function repeat_passes(graph, growing, steps)
   local phases = { "forward", "backward" }
-  local on_gpu = kernels.of_model(graph) + growing + graph:select { kind = "memset", phase = phases }
+  local memsets = graph:select { kind = "memset", phase = phases }
+  local on_gpu = kernels.of_model(graph) + growing + memsets
   for _, task in ipairs(on_gpu) do
     task.gap = math.min(task.gap * steps, 1e9)
     task.flops, task.bytes = task.flops * steps, task.bytes * steps

@@ -11,6 +11,7 @@ local NAMES = {
   ["native-attention"] = "sdpa (predicted)",
 }
 local LONGEST_RUN = 16 -- kernels between attention's two products
+local FEWEST_HEADS = 64 -- over a batch; where the scores are few, the length is short
 local TYPICAL = { model = "attention", heads = 256, queries = 2048, keys = 2048, depth = 64 }
 
 attention.parameter = {
@@ -107,9 +108,10 @@ local function work_of(graph, tasks, softmax)
   end
   work.guessed = true
   work.depth = graph:assume("head-size")
-  work.queries = graph:assume("length")
+  local scores = cost.work(softmax).elements / 2
+  work.queries = math.min(graph:assume("length"), math.sqrt(scores / FEWEST_HEADS))
   work.keys = work.queries
-  work.heads = cost.work(softmax).elements / 2 / work.queries ^ 2
+  work.heads = scores / work.queries ^ 2
   return work
 end
 

@@ -6,6 +6,7 @@ local autocast = {}
 
 -- Kernels of operators that autocast runs in fp32.
 local FULL = "pow_|exp_kernel|log_kernel|log1p|rsqrt|reciprocal|softplus|cumsum|NormTwoOps|mse_"
+local CASTLESS = { softmax = true, embedding = true }
 local SUM = "CUDAFunctor_add|AddFunctor"
 
 -- Each kernel's part in the flow: "matrix", "full", "sum", "layout", "apart", or nil for one that
@@ -42,8 +43,7 @@ end
 -- latest kernel was a GEMM on an fp32 input, which a GEMM right after it reads too, as keys do
 -- the input of queries.
 local function pass_matrix(flow, task, casts)
-  local repeated = task.operator and task.operator == flow.operator
-  if not repeated and task.phase ~= "backward" then
+  if task.phase ~= "backward" and not kernels.continues(flow.matrix, task) then
     local activation, weight, bias = kernels.operands(task)
     local wide = not flow.narrow or flow.shared and task.class == "gemm"
     -- A compiler writes the activation in 16 bits from the kernel that makes it.
@@ -52,11 +52,12 @@ local function pass_matrix(flow, task, casts)
     add_cast(casts, task, bias and 1 or 0, true)
     flow.shared = wide
   end
-  flow.narrow, flow.operator = true, task.operator
+  flow.narrow, flow.matrix = true, task
 end
 
 local function pass_streaming(flow, task, role, casts)
-  local needs_cast = role == "full" and flow.narrow and task.class ~= "softmax"
+  -- Softmax widens as it reads, and an embedding reads no activation.
+  local needs_cast = role == "full" and flow.narrow and not CASTLESS[task.class]
   if needs_cast and task.phase ~= "backward" and not flow.compiled then
     add_cast(casts, task, cost.work(task).elements / 2)
   end

@@ -81,19 +81,42 @@ function kernels.doubt(graph, gpu)
   return 1.75
 end
 
--- Tensor cores want NHWC, so a library converts NCHW tensors around each convolution. Adds those
--- kernels to `convolutions`, which have just moved to tensor cores, and returns them.
+-- Whether `task` goes on with the convolution that the kernel `before` began. Without operators,
+-- nothing but launches and their lead-up may lie between them.
+function kernels.continues(before, task)
+  if not before or task.operator then
+    return before and before.operator == task.operator
+  end
+  local between = task.previous
+  while between and between ~= before and between.kind ~= "kernel" do
+    between = between.previous
+  end
+  return between == before and task.class == "convolution" and before.class == task.class
+end
+
+-- Tensor cores want NHWC, so a library converts NCHW tensors around each convolution: two in and
+-- one out. Adds them, as one task, to `convolutions`, which have just moved to tensor cores.
 function kernels.add_layouts(graph, convolutions)
-  local added = {}
+  local gpu, runs, previous = graph.gpu, {}, nil
   for _, task in ipairs(graph:get("channels-last") and {} or convolutions) do
+    if not kernels.continues(previous, task) then
+      runs[#runs + 1] = { first = task, time = 0 }
+    end
     local work = cost.work(task)
-    local time = work.model == "convolution" and cost.layout(graph.gpu, work) * work.share or 0
-    if time > 0 then
+    local time = cost.layout(gpu, work) * work.share
+    -- A small kernel's time says little of its size.
+    time = work.from_shapes and time or math.min(time, task.duration / 2)
+    runs[#runs].time = runs[#runs].time + time
+    previous = task
+  end
+  local added = {}
+  for _, run in ipairs(runs) do
+    if run.time > 0 then
       added[#added + 1] = graph:insert {
-        before = task,
+        before = run.first,
         name = "nchwToNhwcKernel",
         class = "layout",
-        duration = time + 3 * cost.elementwise(graph.gpu, 0),
+        duration = run.time + 3 * cost.elementwise(gpu, 0),
         launch = 3 * graph.launch_time,
       }
     end

@@ -40,10 +40,15 @@ static void set_scale(struct dd_work *work, double outputs, double scale)
         work->gemm = (struct dd_gemm){
             .batch = 1, .m = outputs ? outputs / n : 8 * n, .n = n, .k = outputs ? scale : n};
     } else if (work->model == DD_MODEL_CONVOLUTION) {
-        work->convolution =
-            (struct dd_convolution){scale / 64,  128,         128,
-                                    784,         784,         .taps = 9,
-                                    .stride = 1, .groups = 1, .passes = DD_PASS_FORWARD};
+        work->convolution = (struct dd_convolution){.batch = scale / 64,
+                                                    .channels_in = 256,
+                                                    .channels_out = 256,
+                                                    .positions_in = 196,
+                                                    .positions_out = 196,
+                                                    .taps = 9,
+                                                    .stride = 1,
+                                                    .groups = 1,
+                                                    .passes = DD_PASS_FORWARD};
     } else if (work->model == DD_MODEL_ATTENTION) {
         double length = 16 * sqrt(scale);
         work->attention = (struct dd_attention){128, length, length, .depth = 64};

@@ -172,14 +172,26 @@ static bool read_task(struct reading *reading, int32_t id)
     return read_operator(reading, owner, &estimates->work_of_task[id]);
 }
 
+/* An operator that reads only a few rows of a huge table seems to outrun any cache. */
+static bool is_believable(const struct dd_gpu *gpu, const struct dd_work *work, double time_ns)
+{
+    return !dd_work_streams(work) || dd_cost_kernel(gpu, work) < 8 * (time_ns + 1000);
+}
+
 static void fill_task(const struct reading *reading, struct dd_task *task, int32_t id)
 {
     const struct dd_graph *graph = reading->graph;
     struct dd_estimates *estimates = reading->estimates;
-    if (estimates->work_of_task[id] != DD_NONE)
-        estimates->share_of_task[id] = (float)(((double)task->duration_ns + 1) /
-                                               reading->time_of_scope[reading->owner_of_task[id]]);
-    else if (!is_computing(task) || model_of(task, family_of(graph, task)) < DD_MODEL_ELEMENTWISE)
+    if (!is_computing(task))
+        return;
+    int32_t *index = &estimates->work_of_task[id];
+    if (*index != DD_NONE) {
+        double time_ns = reading->time_of_scope[reading->owner_of_task[id]];
+        estimates->share_of_task[id] = (float)(((double)task->duration_ns + 1) / time_ns);
+        if (!is_believable(&estimates->traced, &estimates->works.at[*index], time_ns))
+            *index = DD_NONE;
+    }
+    if (*index == DD_NONE && model_of(task, family_of(graph, task)) < DD_MODEL_ELEMENTWISE)
         return;
     struct dd_work work;
     struct dd_measured kernel;
