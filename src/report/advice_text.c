@@ -16,7 +16,7 @@ static void write_lead(struct dd_page *page, const struct dd_answer *answer)
     const struct dd_outcome *before = &answer->study.baseline.outcome;
     const struct dd_prediction *best = &answer->forecast.prediction;
     if (!answer->advice.best.parts.count) {
-        dd_page_lead(page, "Step time: %s, and no optimization that was tried shortens it",
+        dd_page_lead(page, "Step time: %s, and no optimization that was tried shortens it by much",
                      DD_TIME(before->step_ns));
         dd_page_say(page, 0, "The step is bound by %s.",
                     dd_resource_phrases[dd_outcome_bound(before)]);
