@@ -8,14 +8,13 @@ static const double WORTHWHILE = 0.005;
 
 struct member {
     int32_t candidate;
-    bool gained; /* at once, when it was added */
+    bool gained; /* it shortened the step when it was added, so it need not be tried without */
 };
 
 struct search {
     const struct dd_study *study;
     const struct dd_scenario *candidates;
     int32_t count;
-    bool *spent; /* by candidate: its rule is in the chain */
     DD_ARRAY(struct member) chain;
     double step_ns;
 };
@@ -44,6 +43,15 @@ double dd_scenario_step_ns(const struct dd_graph *loop, const struct dd_scenario
     return simulate_edit(loop, scenario, false, edited);
 }
 
+static bool is_spent(const struct search *search, int32_t candidate)
+{
+    const struct dd_rule *rule = search->candidates[candidate].parts.at[0].rule;
+    for (int32_t i = 0; i < search->chain.count; i++)
+        if (search->candidates[search->chain.at[i].candidate].parts.at[0].rule == rule)
+            return true;
+    return false;
+}
+
 /* Replaces `*graph` with the fastest that one more candidate makes of it, and returns that
  * candidate. One that gains nothing will do: where host and GPU bound the step alike, only a pair
  * of optimizations shortens it. */
@@ -54,9 +62,9 @@ static int32_t extend(struct search *search, struct dd_graph **graph, double *st
     double best_ns = *step_ns * (1 + WORTHWHILE);
     for (int32_t i = 0; i < search->count; i++) {
         struct dd_graph *edited = NULL;
-        double ns = search->spent[i] ? NAN
-                                     : simulate_edit(*graph ? *graph : search->study->loop,
-                                                     &search->candidates[i], true, &edited);
+        double ns = is_spent(search, i) ? NAN
+                                        : simulate_edit(*graph ? *graph : search->study->loop,
+                                                        &search->candidates[i], true, &edited);
         dd_graph_free(ns < best_ns ? best : edited);
         if (ns < best_ns) {
             best = edited;
@@ -84,9 +92,6 @@ static bool grow(struct search *search)
             kept = search->chain.count;
             search->step_ns = step_ns;
         }
-        const struct dd_rule *rule = search->candidates[chosen].parts.at[0].rule;
-        for (int32_t i = 0; i < search->count; i++)
-            search->spent[i] |= search->candidates[i].parts.at[0].rule == rule;
     }
     dd_graph_free(graph);
     search->chain.count = kept;
@@ -103,7 +108,41 @@ static enum dd_status join_chain(const struct search *search, struct dd_scenario
     return DD_OK;
 }
 
-/* Drops the members that gained nothing at once, and that the later ones do not need either. */
+/* The step after the candidate `first`, unless that is DD_NONE, and then the chain. */
+static enum dd_status simulate_chain(const struct search *search, int32_t first, double *step_ns,
+                                     struct dd_error *err)
+{
+    struct dd_scenario scenario = {0};
+    enum dd_status status =
+        first == DD_NONE ? DD_OK : dd_scenario_append(&scenario, &search->candidates[first], err);
+    if (!status)
+        status = join_chain(search, &scenario, err);
+    *step_ns = status ? NAN : dd_scenario_step_ns(search->study->loop, &scenario, NULL);
+    dd_scenario_clear(&scenario);
+    return status;
+}
+
+/* One optimization can shut another out, as capturing a step fixes its kernels. So each that was
+ * left out is tried again, ahead of the rest. */
+static enum dd_status try_in_front(struct search *search, struct dd_error *err)
+{
+    for (int32_t i = 0; search->chain.count && i < search->count; i++) {
+        double ns = NAN;
+        if (!is_spent(search, i))
+            DD_TRY(simulate_chain(search, i, &ns, err));
+        if (!(ns < search->step_ns * (1 - WORTHWHILE)))
+            continue;
+        if (!dd_array_push(search->chain, (struct member){0}))
+            return dd_fail_memory(err);
+        for (int32_t later = search->chain.count - 1; later > 0; later--)
+            search->chain.at[later] = (struct member){search->chain.at[later - 1].candidate, false};
+        search->chain.at[0] = (struct member){i, true};
+        search->step_ns = ns;
+    }
+    return DD_OK;
+}
+
+/* Drops the members that the step can do without. */
 static enum dd_status prune(struct search *search, struct dd_error *err)
 {
     for (int32_t i = search->chain.count - 1; i >= 0; i--) {
@@ -112,11 +151,8 @@ static enum dd_status prune(struct search *search, struct dd_error *err)
             continue;
         int32_t candidate = member->candidate;
         member->candidate = DD_NONE;
-        struct dd_scenario rest = {0};
-        enum dd_status status = join_chain(search, &rest, err);
-        double ns = status ? NAN : dd_scenario_step_ns(search->study->loop, &rest, NULL);
-        dd_scenario_clear(&rest);
-        DD_TRY(status);
+        double ns;
+        DD_TRY(simulate_chain(search, DD_NONE, &ns, err));
         if (isnan(ns) || search->step_ns < ns * (1 - WORTHWHILE))
             member->candidate = candidate;
     }
@@ -130,13 +166,12 @@ enum dd_status dd_combination_find(const struct dd_study *study,
     struct search search = {.study = study,
                             .candidates = candidates,
                             .count = count,
-                            .spent = dd_allocate(count, sizeof(bool)),
                             .step_ns = study->baseline.outcome.step_ns};
-    enum dd_status status =
-        search.spent && grow(&search) ? prune(&search, err) : dd_fail_memory(err);
+    enum dd_status status = grow(&search) ? try_in_front(&search, err) : dd_fail_memory(err);
+    if (!status)
+        status = prune(&search, err);
     if (!status)
         status = join_chain(&search, best, err);
     free(search.chain.at);
-    free(search.spent);
     return status;
 }

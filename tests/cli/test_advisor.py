@@ -65,6 +65,13 @@ def test_a_pair_is_found_where_neither_gains_alone(advise, generate):
     assert scenarios(answer["skipped"]) == ["second"]
 
 
+def test_a_rule_that_another_shuts_out_goes_first(advise, generate):
+    capture = scaling("gpu", 1.5) + ' graph:set("captured", 1)'
+    early = 'if graph:get("captured") then return graph:does_not_apply("too late") end '
+    answer = advise(generate(), capture=capture, early=early + scaling("gpu", 1.2))
+    assert answer["scenario"] == "early capture"
+
+
 def test_one_parameter_set_of_a_rule_is_combined(advise, generate):
     header = 'advise = { "by=1.2", "by=1.5" }, parameters = { by = { default = 1 } },'
     answer = advise(generate(), tuned=(header, scaling("gpu", "params.by")))
