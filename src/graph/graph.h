@@ -139,6 +139,7 @@ struct dd_graph {
     struct dd_notes warnings;
     struct dd_notes remarks; /* what each rule did, with the rule's name as the code */
     bool loops;              /* it holds the steps used, numbered from 0, to be repeated */
+    bool edited;             /* by a rule */
     int32_t step_count;
     int32_t queue_depth;        /* launches that may be pending on a stream */
     int32_t launch_ns;          /* typical: a launch call, */

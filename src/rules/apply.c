@@ -119,6 +119,7 @@ enum dd_status dd_rule_apply(const struct dd_rule *rule, const char *const *word
     enum dd_status status = dd_sandbox_call(&sandbox, apply, &run, err);
     if (status == DD_OK)
         status = check_result(&run, err);
+    graph->edited |= !run.skipped;
     if (status == DD_OK && changed)
         *changed = !run.skipped;
     dd_sandbox_close(&sandbox);

@@ -18,6 +18,7 @@ static const struct dd_trace *trace_of(lua_State *lua)
     }
 
 NUMBER_FIELD(step_count, lua_pushinteger, graph->step_count)
+NUMBER_FIELD(edited, lua_pushboolean, graph->edited)
 NUMBER_FIELD(samples, lua_pushnumber, graph->samples)
 NUMBER_FIELD(launch_time, lua_pushnumber, graph->launch_ns)
 NUMBER_FIELD(latency, lua_pushnumber, graph->latency_ns)
@@ -45,6 +46,10 @@ static int describe_trace(lua_State *lua)
     dd_set_flag(lua, "has_gpu", trace->operations.count > 0);
     dd_set_flag(lua, "has_modules", trace->has_modules);
     dd_set_flag(lua, "has_stacks", trace->frames.count > 0);
+    double total_ns = 0;
+    for (int32_t step = trace->first_step; step <= trace->last_step; step++)
+        total_ns += dd_trace_step_interval_ns(trace, step);
+    dd_set_number(lua, "step", total_ns / (trace->last_step - trace->first_step + 1));
     return 1;
 }
 
@@ -211,7 +216,7 @@ void dd_bind_trace(lua_State *lua)
     static const luaL_Reg fields[] = {
         {"step_count", step_count}, {"samples", samples}, {"launch_time", launch_time},
         {"latency", latency},       {"gap", gap},         {"ranks", ranks},
-        {"trace", describe_trace},  {NULL, NULL}};
+        {"trace", describe_trace},  {"edited", edited},   {NULL, NULL}};
     static const luaL_Reg methods[] = {
         {"fact", fact},   {"scope", scope},           {"layers", layers},
         {"lanes", lanes}, {"parameters", parameters}, {"simulate", simulate},
