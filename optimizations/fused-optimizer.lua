@@ -1,8 +1,9 @@
 local host = use("host")
 
-local FUSED = "Fused|fused_(adam|sgd|adagrad)|(Adam|SGD|LAMB|Adagrad|NovoGrad)[A-Za-z0-9]*Functor|adam_cuda|kOptimizer"
-  .. "|^triton_for_"
-local BESIDE_THE_UPDATE = "non_finite|unscale|amp_update|LpNorm|lpnorm|L2Norm|foreach_norm|clip_grad"
+local FUSED = "Fused|fused_(adam|sgd|adagrad)|(Adam|SGD|LAMB|Adagrad|NovoGrad)[A-Za-z0-9]*Functor"
+  .. "|adam_cuda|kOptimizer|^triton_for_"
+local UNSCALE = "non_finite|unscale"
+local BESIDE_THE_UPDATE = UNSCALE .. "|amp_update|LpNorm|lpnorm|L2Norm|foreach_norm|clip_grad"
 local KERNEL_LATENCY = 2 * us
 
 -- `passes` is how often the fused kernel reads or writes a tensor as large as the parameters.
@@ -21,9 +22,11 @@ local CHUNK, TENSORS_OF_FOREACH, TENSORS_OF_FUSED = 65536, 48, 36
 
 local function algorithm_of(graph, kernels)
   if #kernels:select { name = ADAM.probe } == 0 then
-    return #kernels:select { name = "MulFunctor|MulScalar|multiplies|mul_kernel" } > 0 and MOMENTUM or PLAIN
+    local decays = kernels:select { name = "MulFunctor|MulScalar|multiplies|mul_kernel" }
+    return #decays > 0 and MOMENTUM or PLAIN
   end
-  return NAMED[graph:fact("optimizer.name") or (kernels[1].range or ""):match("#(%w+)%.step")] or ADAM
+  local name = graph:fact("optimizer.name") or (kernels[1].range or ""):match("#(%w+)%.step")
+  return NAMED[name] or ADAM
 end
 
 local function without_end_fills(graph, run)
@@ -41,10 +44,11 @@ local function without_end_fills(graph, run)
   return graph:selection(kept)
 end
 
--- Stretches of the update that one kernel can do. A wait, a collective or a matrix product ends one.
+-- Stretches of the update that one kernel can do. A wait or another kind of kernel ends one.
 local function find_runs(graph, step)
   local phase = step:select { phase = "optimizer", kind = { "kernel", "sync" } }
-  local members = phase:select { class = { "optimizer", "elementwise" } }
+  local members = phase
+    :select { class = { "optimizer", "elementwise" } }
     :except { name = FUSED }
     :except { name = BESIDE_THE_UPDATE }
     :except { op = BESIDE_THE_UPDATE }
@@ -103,23 +107,45 @@ local function fused_kernel(graph, kernels, algorithm)
   end
   probes = #probes > 0 and probes or kernels
   local ratio = algorithm.passes / algorithm.probe_passes
-  local streaming = math.min(streaming_time(probes) * ratio, streaming_time(kernels)) * graph:assume("kernel-time")
+  local streaming = math.min(streaming_time(probes) * ratio, streaming_time(kernels))
   local elements = probes:sum("bytes") / algorithm.probe_passes / 4
-  local duration = KERNEL_LATENCY + math.max(streaming, double_precision_time(graph, kernels, probes, elements))
+  local work = math.max(streaming, double_precision_time(graph, kernels, probes, elements))
+  local duration = KERNEL_LATENCY + work * graph:assume("kernel-time")
   local tensors = probes[1].name:find("multi_tensor") and 0 or #probes
   return duration, probes:sum("bytes") * ratio, tensors
+end
+
+-- The host work between two launches of one thread.
+local function work_between(graph, first, last)
+  local work, task = {}, first and last and first.lane == last.lane and first
+  while task and task ~= last and task.step == first.step do
+    if task.on == "host" and task.kind == "host" and task.lane == first.lane then
+      work[#work + 1] = task
+    end
+    task = task.next
+  end
+  return graph:selection(work)
+end
+
+-- The time of the optimizer's host work since the last call before `launch`.
+local function lead_up(launch)
+  local time, task = 0, launch.previous
+  while task and task.phase == "optimizer" and (task.kind == "host" or task.removed) do
+    time, task = time + task.duration, task.previous
+  end
+  return time
 end
 
 -- The Python before the first launch gathers the tensors, which the fused form does too.
 local function fuse(graph, kernels, algorithm)
   local first, last = kernels:first(), kernels:last()
   local duration, bytes, tensors = fused_kernel(graph, kernels, algorithm)
-  local issuing = graph:selection(host.work_between(first.launch, last.launch, {}))
+  local issuing = work_between(graph, first.launch, last.launch)
   if #issuing > 0 then
-    local missing = tensors * graph:assume("tensor-time") - host.lead_up(first.launch)
+    local missing = tensors * graph:assume("tensor-time") - lead_up(first.launch)
     issuing:fuse { duration = math.max(missing, 0), assumption = "tensor-time" }
   end
-  graph:insert {
+  local fused = graph:insert {
     after = last,
     launch = last.launch or false,
     name = ("multi_tensor_apply_kernel<Fused%sMathFunctor>"):format(algorithm.name),
@@ -129,12 +155,27 @@ local function fuse(graph, kernels, algorithm)
     assumption = "kernel-time",
   }
   kernels:remove()
-  return duration
+  return fused
+end
+
+-- A fused optimizer reads GradScaler's verdict on the GPU, so the host need not wait for it.
+local function drop_scaler_waits(step, fused)
+  local phase = step:select { phase = "optimizer" }
+  local task = phase:select({ kind = "kernel", name = UNSCALE }):last()
+  local waits = {}
+  while task and task ~= fused and task.step == fused.step do
+    waits[#waits + 1] = task.kind == "sync" and task.phase == "optimizer" and task or nil
+    task = task.next
+  end
+  for _, wait in ipairs(task == fused and waits or {}) do
+    wait:release():remove()
+  end
 end
 
 -- On a CPU the operators are the work, and a fused one makes fewer passes over memory.
 local function fuse_on_the_host(graph)
-  local work = graph:select { phase = "optimizer", on = "host", op = "." }:except { op = BESIDE_THE_UPDATE }
+  local work = graph:select { phase = "optimizer", on = "host", op = "." }
+  work = work:except { op = BESIDE_THE_UPDATE }
   if graph:get("fused-optimizer") or #work:select { op = FUSED } > 0 then
     return graph:already_applied("the update is fused")
   elseif #work:select { op = "[Ss]qrt" } == 0 then
@@ -145,37 +186,47 @@ local function fuse_on_the_host(graph)
   graph:note(("the update's operators take %s a step"):format(host.time(graph, work:sum())))
 end
 
-local function apply(graph)
-  if not graph.trace.has_gpu then
-    return fuse_on_the_host(graph)
-  end
-  local count, runs, before, after, absent = 0, 0, 0, 0, nil
-  for _, step in graph:steps() do
-    local fused = #step:select { kind = "kernel", class = "optimizer", name = FUSED } > 0
-    for _, kernels in ipairs(find_runs(graph, step)) do
-      local algorithm = algorithm_of(graph, kernels)
-      -- Beside a fused kernel, arithmetic with no square root only counts steps or scales the loss.
-      if not fused or algorithm.probe == ADAM.probe then
-        count, runs, before = count + #kernels, runs + 1, before + kernels:sum()
-        after = after + fuse(graph, kernels, algorithm)
-        absent = absent or algorithm.absent and algorithm.name
-      end
-    end
-  end
-  if runs > 0 then
-    local text = "%s kernels a step become %s, and take %s where they took %s"
-    graph:note(text:format(host.count(graph, count), host.count(graph, runs), host.time(graph, after),
-      host.time(graph, before)))
-  elseif #graph:select { kind = "kernel", class = "optimizer", name = FUSED } > 0 then
+local function has_fused_kernel(tasks)
+  return #tasks:select { kind = "kernel", class = "optimizer", name = FUSED } > 0
+end
+
+local function say_why_not(graph)
+  if has_fused_kernel(graph) then
     graph:already_applied("the update runs as fused kernels")
   elseif #graph:select { kind = "kernel", phase = "optimizer" } > 0 then
     graph:does_not_apply("the update makes one pass over the parameters as it is")
   else
     graph:does_not_apply("the steps used hold no optimizer's kernels")
   end
-  if absent then
-    graph:warn("no_fused_form", ("PyTorch has no fused %s; compile the optimizer's step instead"):format(absent))
+end
+
+local function apply(graph)
+  if not graph.trace.has_gpu then
+    return fuse_on_the_host(graph)
   end
+  local count, time, made, absent = 0, 0, {}, nil
+  for _, step in graph:steps() do
+    local partly, earlier = has_fused_kernel(step), #made
+    for _, kernels in ipairs(find_runs(graph, step)) do
+      local algorithm = algorithm_of(graph, kernels)
+      -- Beside a fused kernel, arithmetic with no square root only counts steps or scales the loss.
+      if not partly or algorithm.probe == ADAM.probe then
+        count, time = count + #kernels, time + kernels:sum()
+        made[#made + 1] = fuse(graph, kernels, algorithm)
+        absent = absent or algorithm.absent and algorithm.name
+      end
+    end
+    if #made > earlier then
+      drop_scaler_waits(step, made[#made])
+    end
+  end
+  if #made == 0 then
+    return say_why_not(graph)
+  elseif absent then
+    local text = "PyTorch has no fused %s; compile the optimizer's step instead"
+    graph:warn("no_fused_form", text:format(absent))
+  end
+  host.note_fusion(graph, count, time, graph:selection(made))
 end
 
 return {
@@ -185,18 +236,37 @@ return {
   paper = "FusedAdam",
   aliases = { "fused-adam" },
   advise = { "" },
-  models = [[The kernels of a per-tensor or a foreach update become one, which reads and writes each tensor once:
-seven passes over the parameters for Adam, and five for SGD with momentum. The time of a pass comes from the traced
-kernels, so no shapes are needed. The launches go, with the Python between them; gathering the tensors stays.
-The fused Adam of PyTorch before 2.1 computes in fp64, which makes it slower than foreach on a GeForce card.]],
-  leaves_out = [[Clipping and unscaling stay as they are. So do an optimizer's collectives, matrix products and
-synchronisations, and only what lies between them is fused.]],
+  models = [[The kernels of a per-tensor or a foreach update become one, which reads and writes
+each tensor once: seven passes over the parameters for Adam, and five for SGD with momentum. The
+time of a pass comes from the traced kernels, so no shapes are needed. The launches go, with the
+Python between them and GradScaler's wait; gathering the tensors stays. The fused Adam of PyTorch
+before 2.1 computes in fp64, which makes it slower than foreach on a GeForce card.]],
+  leaves_out = [[Clipping and unscaling stay as they are. So do an optimizer's collectives, matrix
+products and synchronisations, and only what lies between them is fused.]],
   validated = "On one real pair alone, from foreach Adam, and on two together with compile.",
   assumptions = {
-    ["kernel-time"] = { default = 1, low = 0.9, high = 1.4, help = "the fused kernel's time over that of its passes" },
-    ["tensor-time"] = { type = "time", default = "5us", error = 0.6, help = "the host's time to gather one parameter" },
-    ["fp64-operations"] = { default = 180, source = "fitted", help = "for each element, in PyTorch before 2.1" },
-    ["cpu-time"] = { default = 0.35, error = 0.5, help = "on a CPU, the fused update's time over the traced one's" },
+    ["kernel-time"] = {
+      default = 1,
+      low = 0.9,
+      high = 1.4,
+      help = "the fused kernel's time over that of its passes",
+    },
+    ["tensor-time"] = {
+      type = "time",
+      default = "5us",
+      error = 0.6,
+      help = "the host's time to gather one parameter",
+    },
+    ["fp64-operations"] = {
+      default = 180,
+      source = "fitted",
+      help = "for each element, in PyTorch before 2.1; read from one recorded kernel",
+    },
+    ["cpu-time"] = {
+      default = 0.3,
+      error = 0.5,
+      help = "on a CPU, the fused update's time over the traced one's",
+    },
   },
   apply = apply,
 }

@@ -15,30 +15,67 @@ function host.time(graph, time)
   return show(host.per_step(graph, time), "time")
 end
 
--- Adds to `list` the plain host work that lies between two tasks of one thread. Launches go with
--- their kernels, and waits and loading are no part of issuing those.
-function host.work_between(first, last, list)
-  if not first or not last or first == last or first.lane ~= last.lane then
-    return list
-  end
-  local lane, step, task = first.lane, first.step, first.next
-  while task and task ~= last and task.step == step do
-    if task.on == "host" and task.kind == "host" and task.lane == lane then
-      list[#list + 1] = task
-    end
-    task = task.next
-  end
-  return list
+-- Says what became of `count` kernels that took `time`: the selection `made`.
+function host.note_fusion(graph, count, time, made)
+  local text = "%s kernels a step become %s, and take %s where they took %s"
+  local now, before = host.time(graph, made:sum()), host.time(graph, time)
+  graph:note(text:format(host.count(graph, count), host.count(graph, #made), now, before))
 end
 
--- The time of the host work since the launch or synchronisation before `call`, in its phase.
-function host.lead_up(call)
-  local time, lane, phase, task = 0, call.lane, call.phase, call.previous
-  while task and task.phase == phase and (task.lane ~= lane or task.kind == "host" or task.removed) do
-    time = time + (task.lane == lane and task.duration or 0)
-    task = task.previous
+-- Those of `tasks` that the training loop's own threads run.
+function host.of_trainer(graph, tasks)
+  local found = graph:selection {}
+  for id, lane in pairs(graph:lanes()) do
+    if lane.kind == "main" then
+      found = found + tasks:select { lane = id }
+    end
   end
-  return time
+  return found
+end
+
+-- Removes GPU tasks with the operators that issue them. A CUDA graph's launch serves others too.
+function host.remove_with_operators(tasks)
+  local eager = tasks:filter(function(task)
+    return not task.captured
+  end)
+  eager:host():select({ kind = "host" }):remove()
+  tasks:remove()
+end
+
+-- The tasks of the loss. A wrapper with "Loss" in its name may hold the whole model, and is none.
+function host.loss(tasks)
+  local by_layer = tasks:select { layer = "*[Ll]oss*" } + tasks:select { range = "*[Ll]oss*" }
+  local found = tasks:select { op = "_loss|Loss|cross_entropy" } + tasks:select { class = "loss" }
+  return #by_layer < #tasks / 3 and found + by_layer or found
+end
+
+-- What a user would search their script for, to find the source of a task.
+function host.origin(graph, task)
+  local operator = graph:scope(task.top_operator)
+  local what = operator and operator.name or task.name
+  local range = task.range and task.range:gsub("[ #_]*%d+$", "")
+  local where = task.line or range ~= "ProfilerStep" and range
+  return ("%s %s"):format(what, where and "in " .. where or "in the " .. task.phase .. " phase")
+end
+
+-- One line for each origin of `tasks`, the heaviest first, and a last one for the rest.
+function host.describe_origins(graph, tasks, weigh, describe)
+  local groups = tasks:group(function(task)
+    return host.origin(graph, task)
+  end)
+  local rows, lines, most = {}, {}, 6
+  for place, group in ipairs(groups) do
+    rows[place] = { group = group, weight = weigh(group), place = place }
+  end
+  table.sort(rows, function(a, b)
+    return a.weight > b.weight or a.weight == b.weight and a.place < b.place
+  end)
+  for place = 1, math.min(#rows, most) do
+    local row = rows[place]
+    lines[place] = host.origin(graph, row.group[1]) .. ": " .. describe(row.group, row.weight)
+  end
+  lines[most + 1] = #rows > most and ("%d other places"):format(#rows - most) or nil
+  return lines
 end
 
 return host

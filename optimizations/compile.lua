@@ -1,0 +1,105 @@
+local fusion = use("fusion")
+local host = use("host")
+local kernels = use("kernels")
+
+-- The range is this many times as wide where the trace comes from PyTorch before 2.2.
+local DOUBT_OF_AN_OLD_COMPILER = 2.5
+
+local function is_compiled(graph, candidates)
+  return graph:get("compile")
+    or #graph:select { op = "^CompiledFunction|Torch-Compiled Region" } > 0
+    or not graph:get("kernels-fused") and #fusion.generated(graph) > #candidates / 2
+end
+
+-- Host time in modules, and in operators that launch nothing: views, and their backward nodes.
+local function interpreted_work(graph)
+  local passes = graph:select { phase = { "forward", "backward" } }
+  local launching = {}
+  for _, call in ipairs(passes:select { kind = { "launch", "sync" } }) do
+    launching[call.top_operator or false] = true
+  end
+  local work = passes:select({ kind = "host" }):except { op = "AccumulateGrad" }
+  return (work - host.loss(work)):filter(function(task)
+    local operator = task.top_operator
+    if operator then
+      return not launching[operator]
+    end
+    local scope = graph:scope(task.scope)
+    return scope and scope.kind == "module"
+  end)
+end
+
+local function add_entries(graph)
+  for _, step in graph:steps() do
+    for _, phase in ipairs { "forward", "backward" } do
+      local launch = step:select({ kind = "launch", phase = phase }):first()
+      if launch and not launch.captured then
+        graph:insert {
+          before = launch,
+          kind = "host",
+          name = "Torch-Compiled Region",
+          duration = graph:assume("entry-time"),
+          assumption = "entry-time",
+        }
+      end
+    end
+  end
+end
+
+local function apply(graph)
+  local model = kernels.of_model(graph)
+  local candidates = fusion.candidates(model - host.loss(model))
+  if is_compiled(graph, candidates) then
+    return graph:already_applied("the model runs a compiler's kernels")
+  elseif #model == 0 then
+    return graph:does_not_apply("the steps used hold no kernels of a model")
+  end
+  local old, python = kernels.before_flash_2(graph), interpreted_work(graph)
+  if not fusion.fuse(graph, candidates, old and DOUBT_OF_AN_OLD_COMPILER or 1) then
+    graph:note("no chains of kernels are left to fuse")
+  elseif old then
+    local text = "the trace comes from PyTorch before 2.2, whose compiler gains far less than this "
+      .. "on some models"
+    graph:warn("old_compiler", text)
+  end
+  if #python > 0 then
+    local before = python:sum()
+    python:scale { factor = graph:assume("python-time"), assumption = "python-time" }
+    local text = "%s a step of Python between the operators goes"
+    graph:note(text:format(host.time(graph, before - python:sum())))
+  end
+  add_entries(graph)
+  graph:set("compile", 1)
+end
+
+return {
+  api = 1,
+  summary = "Compile the model, which fuses its kernels and skips its Python",
+  how = "model = torch.compile(model)",
+  needs = { "gpu" },
+  advise = { "" },
+  models = [[What fuse-kernels does, for the model's forward and backward pass without the loss.
+Most of the time in modules and in views goes too. A generated kernel costs the host as much as an
+eager one, and each pass begins with the compiled region's guards. For mode="reduce-overhead", add
+cuda-graphs scope=forward-backward.]],
+  leaves_out = [[Graph breaks, recompiling, and what the compiler does beyond fusing: choosing
+layouts (add channels-last), finding attention (add flash-attention) and tuning matrix products.
+Name amp before compile, so that its casts are fused.]],
+  validated = [[On two real pairs of one model. The one from PyTorch 2.0 gained next to nothing,
+because that compiler's kernels were no faster than the eager ones; this rule models a current one,
+and widens its range for such a trace.]],
+  assumptions = fusion.assumptions {
+    ["python-time"] = {
+      default = 0.25,
+      error = 1,
+      help = "the share that stays of the host time in modules and views",
+    },
+    ["entry-time"] = {
+      type = "time",
+      default = "150us",
+      error = 1,
+      help = "guards and wrappers at the start of each pass",
+    },
+  },
+  apply = apply,
+}

@@ -1,0 +1,296 @@
+local host = use("host")
+
+local PRODUCER = "DataLoader workers"
+-- Taking a finished batch from the workers' queue.
+local FETCH_TIME = 200 * us
+-- A loader with workers that takes this share of a step, or more, is waiting for them.
+local STALLED_SHARE = 0.04
+
+-- The training loop's time in the loader: in its range if it has one, else all that leads up to
+-- the batch's copy.
+local function find_loading(graph)
+  local input = host.of_trainer(graph, graph:select { on = "input", kind = "host" })
+  local marked = input:select { range = "*DataLoader*" }
+  if #marked > 0 then
+    return marked
+  end
+  return input:except({ op = "copy_|^aten::to$" }):except { name = "^(cu|hip)[A-Za-z]*Mem" }
+end
+
+local function batch_copies(graph)
+  return graph:select { kind = "memcpy", phase = "input", direction = "to-device" }
+end
+
+-- Workers start together and take as long as each other, so n of them stall every nth step.
+local function stall_cycle(graph, loading)
+  local steps = loading:select({ rank = graph.ranks[1] }):group("step")
+  local mean, stalls = host.per_step(graph, loading:sum()), {}
+  for _, step in ipairs(steps) do
+    stalls[#stalls + 1] = step:sum() > mean / 2 and step[1].step or nil
+  end
+  return #stalls >= 2 and math.floor((stalls[#stalls] - stalls[1]) / (#stalls - 1) + 0.5) or 1
+end
+
+local function is_stalled(graph, loading)
+  local time = host.per_step(graph, loading:sum())
+  return time > math.max(STALLED_SHARE * graph.trace.step * graph.samples, 2 * FETCH_TIME)
+end
+
+local function traced_workers(graph, params, loading)
+  local known = graph:get("dataloader.workers") or params.from
+  if known then
+    return known
+  end
+  local found = graph:fact("loader.workers")
+  local several = #loading:select { range = "*MultiProcessing*" } > 0
+  if not found and #loading:select { range = "*SingleProcess*" } > 0 then
+    found = 0
+  end
+  local cycle = is_stalled(graph, loading) and stall_cycle(graph, loading) or 1
+  if found or cycle > 1 then
+    return graph:assume("traced-workers", { value = found or cycle, source = "trace" })
+  end
+  local guess = not is_stalled(graph, loading) and 4 or several and 1 or 0
+  local text = "the trace does not say how many workers it had, so from=%d is assumed"
+  graph:warn("workers_assumed", text:format(guess))
+  return graph:assume("traced-workers", { value = guess, source = "default" })
+end
+
+-- The time between batches from `workers`, over one worker's. They share memory, disks and cores.
+local function period(graph, workers)
+  return (1 + graph:assume("contention") * (workers - 1)) / workers
+end
+
+-- One worker's time for a step's batch, and the assumption on which that rests.
+local function batch_time(graph, loading, from)
+  local producers = graph:select { name = PRODUCER }
+  if #producers > 0 then
+    return host.per_step(graph, producers:sum()) / period(graph, from), "worker-time"
+  elseif from == 0 then
+    return host.per_step(graph, loading:sum()) * graph:assume("worker-time"), "worker-time"
+  end
+  local longest = graph.trace.step * graph.samples / period(graph, from)
+  if is_stalled(graph, loading) then
+    return longest * graph:assume("pool-time"), "pool-time"
+  end
+  return longest * graph:assume("busy-share"), "busy-share"
+end
+
+-- Leaves one task in each step where the loop takes its batch, and returns them.
+local function gather_fetches(graph, loading)
+  local fetches = {}
+  for _, rank in ipairs(loading:group("rank")) do
+    for _, step in ipairs(rank:group("step")) do
+      local longest = step[1]
+      for _, task in ipairs(step) do
+        longest = task.duration > longest.duration and task or longest
+      end
+      longest.duration = math.min(step:sum(), FETCH_TIME)
+      fetches[#fetches + 1] = longest
+    end
+  end
+  fetches = graph:selection(fetches)
+  local rest = loading - fetches
+  rest:remove()
+  return fetches
+end
+
+local function add_producers(graph, fetches, duration, assumption)
+  for _, rank in ipairs(fetches:group("rank")) do
+    local lane = graph:lane { name = PRODUCER, kind = "thread", rank = rank[1].rank }
+    for _, fetch in ipairs(rank) do
+      local producer = graph:insert {
+        before = fetch,
+        kind = "host",
+        lane = lane,
+        name = PRODUCER,
+        duration = duration * graph.step_count / #rank,
+        assumption = assumption,
+      }
+      graph:edge(producer, fetch)
+    end
+  end
+end
+
+-- Adds to the loop's time for each batch what handling `copies` at `rate` takes.
+local function handle_on_the_host(graph, copies, name, assumption)
+  for _, copy in ipairs(copies) do
+    local duration = copy.bytes / graph:assume(assumption) * 1e9
+    graph:insert {
+      before = copy.launch or copy,
+      kind = "host",
+      name = name,
+      duration = duration,
+      assumption = assumption,
+    }
+  end
+end
+
+local function pageable_copies(graph, wanted)
+  return batch_copies(graph):filter(function(copy)
+    return copy.pageable == wanted and copy.launch and not copy.captured
+  end)
+end
+
+-- The first workers take cores and memory bandwidth from the training loop, and hand it batches in
+-- shared memory, whose pages it has to map unless a pinning thread does.
+local function share_the_machine(graph)
+  local work = host.of_trainer(graph, graph:select({ on = "host" }):except { on = "input" })
+  work:scale { factor = graph:assume("trainer-time"), assumption = "trainer-time" }
+  local unpinned = pageable_copies(graph, true)
+  handle_on_the_host(graph, unpinned, "cudaMemcpy from shared memory", "mapping-rate")
+end
+
+local function change_workers(graph, loading, from, workers)
+  local time, assumption = batch_time(graph, loading, from)
+  graph:select({ name = PRODUCER }):detach():remove()
+  local fetches = gather_fetches(graph, loading)
+  local each = workers > 0 and time * period(graph, workers) or time / graph:assume("worker-time")
+  if workers > 0 then
+    add_producers(graph, fetches, each, assumption)
+  else
+    fetches:set { duration = each, assumption = assumption }
+  end
+  if from == 0 then
+    share_the_machine(graph)
+  end
+  graph:set("dataloader.workers", workers)
+  local text = "a worker takes %s for a step's batch; with workers=%d, one comes every %s"
+  graph:note(text:format(show(time, "time"), workers, show(each, "time")))
+end
+
+-- The wait for the stream and the staging, which a copy from pageable memory begins with.
+local function staging_of(launch)
+  local found, task = {}, launch.previous
+  while task and task.kind ~= "launch" and task.lane == launch.lane do
+    if not task.removed and not task.name:find("Memcpy") then
+      break
+    end
+    found[#found + 1], task = task, task.previous
+  end
+  return found
+end
+
+local function change_pinning(graph, copies, pinned)
+  for _, copy in ipairs(copies) do
+    local time = cost.copy(graph.gpu, copy.bytes, "to-device", not pinned)
+    local duration = (pinned and math.min or math.max)(time, copy.duration)
+    copy:set { pageable = not pinned, duration = duration }
+    copy:scale { factor = graph:assume("copy-time"), assumption = "copy-time" }
+    if pinned then
+      graph:selection(staging_of(copy.launch)):remove()
+      copy.launch.duration = math.min(copy.launch.duration, 2 * graph.launch_time)
+    else
+      graph:insert { after = copy, kind = "sync", name = "cudaMemcpyAsync", waits_for = copy.lane }
+    end
+  end
+  local text = "copying the batch from %s memory takes %s"
+  graph:note(text:format(pinned and "pinned" or "pageable", host.time(graph, copies:sum())))
+end
+
+-- If the workers need no change, the method that says so and the reason.
+local function reason_to_decline(graph, loading, from, workers)
+  if workers == from then
+    return graph.already_applied, ("the loader has workers=%d"):format(from)
+  elseif #loading == 0 then
+    return graph.does_not_apply, "the steps used spend no time on loading"
+  end
+  local may_bind = from == 0 or graph:get("dataloader.workers") or is_stalled(graph, loading)
+  if workers > from and not may_bind then
+    return graph.does_not_apply, "the loader keeps up as it is"
+  end
+end
+
+local function apply(graph, params)
+  if not params.workers and params.pinned == nil then
+    graph:bad_usage("give workers=, pinned= or both")
+  elseif #graph:select { kind = "kernel", name = "dali::" } > 0 then
+    return graph:does_not_apply("the input comes from DALI, not from a DataLoader")
+  end
+  local loading = find_loading(graph)
+  local from = math.floor(traced_workers(graph, params, loading))
+  local workers = params.workers or from
+  local decline, why = reason_to_decline(graph, loading, from, workers)
+  local copies = params.pinned ~= nil and pageable_copies(graph, params.pinned) or {}
+  if decline and #copies == 0 then
+    return decline(graph, params.workers and why or "the batch's memory is of that kind")
+  elseif not decline then
+    change_workers(graph, loading, from, workers)
+  end
+  if #copies > 0 then
+    change_pinning(graph, copies, params.pinned)
+    if params.pinned and workers == 0 then
+      handle_on_the_host(graph, copies, "pin_memory", "pinning-rate")
+    end
+  end
+end
+
+return {
+  api = 1,
+  summary = "Load batches with another number of workers, or into pinned memory",
+  how = "DataLoader(dataset, num_workers=8, pin_memory=True)",
+  advise = { "workers=8", "workers=8 pinned=true" },
+  models = [[The workers are a producer that runs beside the training loop, which waits whenever no
+batch is ready. With from=0 a batch takes what the loop spent on it. With workers that kept the loop
+waiting, they made one batch a step between them. Workers slow each other a little, and the first
+ones slow the loop too. Without from=, the count comes from daydream-profile, from the loader's
+range, or from the cycle in which it stalls. Pinned memory makes the copy faster and frees the host
+from staging it; for non_blocking=True, add remove-syncs phase=input.]],
+  leaves_out = [[The machine is taken to have a core for each worker, and storage that keeps up. The
+start of an epoch is left out. Where the traced workers kept up, the trace shows only that they were
+fast enough, so an answer for fewer has a wide range.]],
+  validated = "On three real pairs, from 0 and from 2 workers. None changes pinning.",
+  parameters = {
+    from = { type = "integer", max = 4096, help = "the traced run's num_workers" },
+    workers = { type = "integer", max = 4096, help = "the new num_workers" },
+    pinned = { type = "boolean", help = "the new pin_memory" },
+  },
+  assumptions = {
+    ["traced-workers"] = { type = "integer", max = 4096, help = "stands in for from=" },
+    ["contention"] = {
+      default = 0.03,
+      max = 1,
+      help = "how much each further worker slows the others",
+    },
+    ["worker-time"] = {
+      default = 1.15,
+      above = 0,
+      low = 0.8,
+      high = 1.5,
+      help = "a batch's time in a worker, with one thread and shared memory, over that in the loop",
+    },
+    ["pool-time"] = {
+      default = 1,
+      low = 0.85,
+      high = 1.35,
+      help = "the time between the new workers' batches, over that scaled from the traced ones",
+    },
+    ["busy-share"] = {
+      default = 0.5,
+      low = 0.3,
+      high = 1.8,
+      help = "the share of their time that workers who kept up were busy",
+    },
+    ["trainer-time"] = {
+      default = 1.1,
+      error = 0.15,
+      help = "the loop's host time beside workers, over that without",
+    },
+    ["mapping-rate"] = {
+      type = "rate",
+      default = "5GB/s",
+      above = 0,
+      error = 1,
+      help = "at which the loop maps and frees a worker's unpinned batch",
+    },
+    ["pinning-rate"] = {
+      type = "rate",
+      default = "10GB/s",
+      above = 0,
+      error = 1,
+      help = "at which the loop pins a batch, when it has no workers",
+    },
+    ["copy-time"] = { default = 1, error = 0.3, help = "the new copies' time over the model's" },
+  },
+  apply = apply,
+}

@@ -1,0 +1,151 @@
+-- Fuses chains of kernels that memory bounds, as a compiler does.
+local host = use("host")
+
+local fusion = {}
+
+local REDUCES = { reduction = true, normalisation = true, softmax = true, loss = true }
+local WRITTEN_FUSED = "triton|CudaCodeGen|nvfuser|^fused_|^_|vllm|flashinfer|transformer_engine"
+  .. "|dali|fbgemm|multi_tensor"
+local MOVES_DATA = "CatArray|index_elementwise|scatter_gather_elementwise"
+local KERNEL_LATENCY = 1.5 * us
+-- Kernels whose traffic differs this many times over work on other tensors, as weights' casts do.
+local SIZE_STEP = 8
+-- What one generated kernel holds. Longer chains are cut, but the cut's traffic is in the model.
+local MOST_REDUCTIONS, MOST_KERNELS = 2, 12
+
+-- The header's entry that `fusion.fuse` needs.
+function fusion.assumptions(own)
+  own["boundary"] = {
+    default = 0.4,
+    max = 1,
+    help = "a chain of n like kernels moves n to this power times the data of one",
+  }
+  own["kernel-time"] = {
+    default = 1,
+    low = 0.75,
+    high = 1.45,
+    help = "the generated kernels' time over the model's",
+  }
+  return own
+end
+
+-- Those of `tasks` that a compiler could generate, and that none has yet.
+function fusion.candidates(tasks)
+  local kernels = tasks:select { kind = "kernel" }
+  local classes = { "elementwise", "reduction", "normalisation", "softmax", "loss", "optimizer" }
+  local found = kernels:select { class = classes } + kernels:select { name = MOVES_DATA }
+  return found:except({ name = WRITTEN_FUSED }):except { op = "AccumulateGrad|[Rr]educer|c10d" }
+end
+
+function fusion.generated(graph)
+  return graph:select { kind = "kernel", name = "^triton_|CudaCodeGen|nvfuser" }
+end
+
+-- Runs of candidates on one stream, in one phase, with no other work or wait between them.
+local function find_chains(graph, candidates)
+  local chains, open, next_one = {}, {}, 1
+  for _, task in ipairs(graph:select { kind = { "kernel", "memcpy", "sync" } }) do
+    local lane = task.lane
+    if task == candidates[next_one] then
+      local chain = open[lane]
+      if not chain or chain[1].phase ~= task.phase or chain[1].step ~= task.step then
+        chain = {}
+        open[lane], chains[#chains + 1] = chain, chain
+      end
+      chain[#chain + 1], next_one = task, next_one + 1
+    elseif task.kind == "sync" and task.phase ~= "input" then
+      open = {}
+    else
+      open[lane] = nil
+    end
+  end
+  return chains
+end
+
+local function split_by_size(chain)
+  local largest, groups, by_size = 1, {}, {}
+  for _, task in ipairs(chain) do
+    largest = math.max(largest, task.bytes)
+  end
+  for _, task in ipairs(chain) do
+    local size = math.floor(math.min(math.log(largest / math.max(task.bytes, 1), SIZE_STEP), 2))
+    if not by_size[size] then
+      by_size[size] = {}
+      groups[#groups + 1] = by_size[size]
+    end
+    table.insert(by_size[size], task)
+  end
+  return groups
+end
+
+-- The time that a group's kernels stream for when fused. Tensors that stay inside the group are
+-- never written, and the longer it is, the more of them do. A cast or copy joins in for free.
+local function fused_time(group, boundary)
+  local longest, total, longest_copy = 0, 0, 0
+  for _, task in ipairs(group) do
+    local time = math.max(task.duration - KERNEL_LATENCY, task.duration / 4)
+    if task.name:find("copy_kernel") or task.name:find(" cast$") then
+      longest_copy = math.max(longest_copy, time)
+    else
+      longest, total = math.max(longest, time), total + time
+    end
+  end
+  return math.max(longest > 0 and longest * (total / longest) ^ boundary or 0, longest_copy)
+end
+
+-- Puts first the kernels that stand for the group: those that reduce, and the longest.
+local function count_survivors(group)
+  local reductions, weights = 0, {}
+  for _, task in ipairs(group) do
+    local reduces = REDUCES[task.class]
+    reductions = reductions + (reduces and 1 or 0)
+    weights[task] = task.duration * (reduces and 4 or 1) + 1 / (task.id + 2)
+  end
+  table.sort(group, function(a, b)
+    return weights[a] > weights[b]
+  end)
+  return math.max(math.ceil(reductions / MOST_REDUCTIONS), math.ceil(#group / MOST_KERNELS))
+end
+
+local function fuse_group(group, boundary, made, gone)
+  local time, before = fused_time(group, boundary), 0
+  local survivors = count_survivors(group)
+  for _, task in ipairs(group) do
+    before = before + task.duration
+  end
+  local duration = math.min(time / survivors + KERNEL_LATENCY, before / survivors)
+  for place, task in ipairs(group) do
+    if place <= survivors then
+      task.bytes = task.bytes * duration / math.max(task.duration, 1)
+      task.duration = duration
+      task.name = (REDUCES[task.class] and "triton_red_fused_" or "triton_poi_fused_") .. task.class
+    end
+    table.insert(place <= survivors and made or gone, task)
+  end
+end
+
+-- Fuses the chains among `candidates`, and says so. Returns false, having changed nothing, if they
+-- all stand alone. `doubt` widens the range.
+function fusion.fuse(graph, candidates, doubt)
+  local groups, before = {}, candidates:sum()
+  for _, chain in ipairs(find_chains(graph, candidates)) do
+    for _, group in ipairs(split_by_size(chain)) do
+      groups[#groups + 1] = group
+    end
+  end
+  if #groups == #candidates then
+    return false
+  end
+  local boundary, made, gone = graph:assume("boundary"), {}, {}
+  for _, group in ipairs(groups) do
+    fuse_group(group, boundary, made, gone)
+  end
+  made = graph:selection(made)
+  made:scale { factor = graph:assume("kernel-time"), assumption = "kernel-time", share = doubt }
+  host.remove_with_operators(graph:selection(gone))
+  host.note_fusion(graph, #candidates, before, made)
+  graph:set("kernels-fused", 1)
+  return true
+end
+
+return fusion

@@ -1,0 +1,70 @@
+local host = use("host")
+local selector = use("selector")
+
+-- These wait because the size of their result depends on data.
+local SIZED_BY_DATA = "nonzero|unique|masked_select|repeat_interleave|bincount"
+
+-- The time that each synchronisation keeps its thread waiting, as the graph stands.
+local function waiting_times(graph, syncs)
+  graph:simulate()
+  local times = {}
+  for _, sync in ipairs(syncs) do
+    local before = sync.previous
+    while before and before.lane ~= sync.lane do
+      before = before.previous
+    end
+    times[sync] = math.max(sync.finish - (before and before.finish or sync.start), 0)
+  end
+  return times
+end
+
+local function name_each(graph, syncs)
+  local times = waiting_times(graph, syncs)
+  local lines = host.describe_origins(graph, syncs, function(group)
+    local total = 0
+    for _, sync in ipairs(group) do
+      total = total + times[sync]
+    end
+    return total
+  end, function(group, time)
+    return ("%s a step, waiting %s"):format(host.count(graph, #group), host.time(graph, time))
+  end)
+  for _, line in ipairs(lines) do
+    graph:note(line)
+  end
+end
+
+local function apply(graph, params)
+  local tasks, typed = selector.select(graph, params)
+  local syncs = host.of_trainer(graph, tasks:select { kind = "sync" })
+  if #syncs == 0 and typed ~= "" then
+    return selector.matches_nothing(graph, typed)
+  elseif #syncs == 0 then
+    return graph:already_applied("the training loop never waits for the GPU")
+  end
+  name_each(graph, syncs)
+  local needed = syncs:select({ op = SIZED_BY_DATA }):first()
+  if needed then
+    local text = "%s waits for the size of its result, so it takes a rewrite with fixed shapes"
+    graph:warn("sized_by_data", text:format(host.origin(graph, needed)))
+  end
+  syncs:release():remove()
+end
+
+return {
+  api = 1,
+  summary = "Stop the host from waiting for the GPU",
+  how = "keep .item(), .cpu() and synchronize() out of the step; x.to(device, non_blocking=True)",
+  needs = { "gpu" },
+  advise = { "" },
+  models = [[The training loop's synchronisations go: explicit ones, reads of a result, and the
+waits around blocking copies. The host then runs ahead until the launch queue is full. Each is named
+by its operator and its line or range, with the time that it waits. A selection picks some of
+them.]],
+  leaves_out = [[The copies stay, on their streams, and so does staging from pageable memory: see
+dataloader pinned=true. Other threads keep their waits. Whether the script can do without a value is
+for you to judge.]],
+  validated = "On synthetic traces only.",
+  parameters = selector.parameters {},
+  apply = apply,
+}
