@@ -14,6 +14,7 @@ libdaydream_a_SOURCES += src/profile/watcher.c src/profile/watcher.h
 
 nobase_dist_pkgdata_DATA += src/profile/python/sitecustomize.py
 nobase_dist_pkgdata_DATA += src/profile/python/daydream_hooks/__init__.py
+nobase_dist_pkgdata_DATA += src/profile/python/daydream_hooks/eager.py
 nobase_dist_pkgdata_DATA += src/profile/python/daydream_hooks/gpu.py
 nobase_dist_pkgdata_DATA += src/profile/python/daydream_hooks/inventory.py
 nobase_dist_pkgdata_DATA += src/profile/python/daydream_hooks/marks.py

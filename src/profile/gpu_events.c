@@ -181,10 +181,15 @@ static bool link_collectives(struct dd_gpu_events *gpu)
     struct dd_collectives *collectives = dd_collectives_new(&gpu->recording->spool);
     if (!collectives)
         return false;
+    const char *operators = gpu->recording->operators;
+    bool pytorch_knows = operators && strstr(operators, "\"Collective name\"");
     for (int32_t i = 0; i < gpu->calls.count; i++) {
         struct call *call = &gpu->calls.at[i];
         if (call->runs_nccl)
             call->collective = dd_collectives_take(collectives, call->thread, call->start_ns);
+        /* A reader then takes the whole story from the operator around the launch. */
+        if (pytorch_knows && !call->collective.group_size)
+            call->collective = (struct dd_collective){0};
     }
     dd_collectives_free(collectives);
     return true;

@@ -5,15 +5,22 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* An allocation or a release of host memory, numbered in the file's order. */
+struct allocation {
+    int64_t time_ns;
+    int32_t number;
+    double bytes;
+};
+
 struct copy {
     const struct dd_recording *recording;
     struct dd_events *events;
     struct dd_recording_summary *summary;
-    const char *end;    /* of the text */
-    int64_t base_ns;    /* the saved file's own */
-    int64_t first_ns;   /* of the window's first host allocation so far */
-    double first_total; /* PyTorch's total before that one */
-    double untracked_bytes;
+    const char *end; /* of the text */
+    int64_t base_ns; /* the saved file's own */
+    DD_ARRAY(struct allocation) allocations;
+    double *totals; /* after each allocation, by its number; NULL to keep PyTorch's */
+    int32_t written_allocations;
 };
 
 /* What visits one event, which starts at `start_ns`. False when memory runs out. */
@@ -78,14 +85,50 @@ static cJSON *host_allocation(const cJSON *event)
     return has_text(event, "name", "[memory]") && number(args, "Device Type") == 0 ? args : NULL;
 }
 
-static bool find_first_allocation(struct copy *copy, cJSON *event, int64_t start_ns)
+static bool is_wanted(const struct copy *copy, const cJSON *event, int64_t start_ns)
 {
-    const cJSON *args = host_allocation(event);
-    if (args && dd_events_want(copy->events, start_ns) && start_ns < copy->first_ns) {
-        copy->first_ns = start_ns;
-        copy->first_total = number(args, "Total Allocated") - number(args, "Bytes");
+    return number(event, "pid") == (double)copy->events->pid &&
+           dd_events_want(copy->events, start_ns);
+}
+
+static bool list_allocation(struct copy *copy, cJSON *event, int64_t start_ns)
+{
+    struct allocation allocation = {start_ns, copy->allocations.count,
+                                    number(host_allocation(event), "Bytes")};
+    return !host_allocation(event) || !is_wanted(copy, event, start_ns) ||
+           dd_array_push(copy->allocations, allocation);
+}
+
+static int by_time(const void *left, const void *right)
+{
+    const struct allocation *a = left, *b = right;
+    return a->time_ns != b->time_ns ? (a->time_ns < b->time_ns ? -1 : 1) : a->number - b->number;
+}
+
+/* On the host, PyTorch's totals leave out shared memory and all that is older than its profiler. */
+static bool add_up_allocations(struct copy *copy, double total)
+{
+    int32_t count = copy->allocations.count;
+    copy->totals = dd_allocate(count, sizeof *copy->totals);
+    if (!copy->totals)
+        return false;
+    if (count)
+        qsort(copy->allocations.at, count, sizeof *copy->allocations.at, by_time);
+    for (int32_t i = 0; i < count; i++) {
+        total += copy->allocations.at[i].bytes;
+        copy->totals[copy->allocations.at[i].number] = total;
     }
     return true;
+}
+
+static void set_total(struct copy *copy, const cJSON *args)
+{
+    if (!args || !copy->totals || copy->written_allocations == copy->allocations.count)
+        return;
+    cJSON *total = member(args, "Total Allocated");
+    double bytes = copy->totals[copy->written_allocations++];
+    if (cJSON_IsNumber(total) && isfinite(bytes))
+        cJSON_SetNumberHelper(total, bytes);
 }
 
 static bool set_time(cJSON *event, const char *key, int64_t ns)
@@ -99,12 +142,10 @@ static bool write_event(struct copy *copy, cJSON *event, int64_t start_ns)
     struct dd_events *events = copy->events;
     if (has_text(event, "ph", "M"))
         start_ns = events->start_ns;
-    if (number(event, "pid") != (double)events->pid || !dd_events_want(events, start_ns))
+    if (!is_wanted(copy, event, start_ns))
         return true;
 
-    cJSON *total = member(host_allocation(event), "Total Allocated");
-    if (cJSON_IsNumber(total) && isfinite(total->valuedouble + copy->untracked_bytes))
-        cJSON_SetNumberHelper(total, total->valuedouble + copy->untracked_bytes);
+    set_total(copy, host_allocation(event));
     copy->summary->operators += has_text(event, "cat", "cpu_op");
     int64_t duration_ns = DD_MIN(nanoseconds(number(event, "dur")), events->end_ns - start_ns);
     if (!set_time(event, "ts", start_ns - events->base_ns) ||
@@ -125,18 +166,17 @@ bool dd_operators_write(const struct dd_recording *recording, int64_t start_byte
     struct copy copy = {.recording = recording,
                         .events = events,
                         .summary = summary,
-                        .end = recording->operators + recording->operators_size,
-                        .first_ns = INT64_MAX};
+                        .end = recording->operators + recording->operators_size};
     const char *base = after(recording->operators, copy.end, "\"baseTimeNanoseconds\":");
     int64_t base_ns = base ? strtoll(base, NULL, 10) : 0;
     copy.base_ns = DD_MAX(DD_MIN(base_ns, INT64_MAX / 3), 0);
 
-    int64_t damaged = each_event(&copy, find_first_allocation);
-    if (damaged < 0)
-        return true;
-    summary->dropped_records += damaged;
-    /* On the host, PyTorch's totals leave out all that is older than its profiler. */
-    if (!dd_record_value(dd_spool_next(&recording->spool, DD_RECORD_WINDOW, NULL), 1))
-        copy.untracked_bytes = fmax((double)start_bytes - copy.first_total, 0);
-    return each_event(&copy, write_event) >= 0;
+    bool uses_gpu = dd_record_value(dd_spool_next(&recording->spool, DD_RECORD_WINDOW, NULL), 1);
+    int64_t damaged = each_event(&copy, list_allocation);
+    bool ok = damaged < 0 || ((uses_gpu || add_up_allocations(&copy, (double)start_bytes)) &&
+                              each_event(&copy, write_event) >= 0);
+    summary->dropped_records += DD_MAX(damaged, 0);
+    free(copy.allocations.at);
+    free(copy.totals);
+    return ok;
 }

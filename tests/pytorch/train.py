@@ -40,7 +40,10 @@ class Net(nn.Module):
         self.head.bias.requires_grad = False
 
     def forward(self, inputs):
-        return self.head(self.encoder(inputs))
+        hidden = self.encoder(inputs)
+        if options.compile_update:
+            torch._dynamo.graph_break()
+        return self.head(hidden)
 
 
 def go_wrong(fault):
@@ -77,7 +80,7 @@ parser.add_argument("--status", type=int, default=0)
 parser.add_argument("--workers", type=int, default=0)
 parser.add_argument("--optimizers", type=int, default=1)
 parser.add_argument("--compile", choices=["aot_eager", "inductor"])
-parser.add_argument("--compile-update", action="store_true")
+parser.add_argument("--compile-update", action="store_true", help="and break the model's graph")
 parser.add_argument("--gpu")
 parser.add_argument("--fault")
 parser.add_argument("--at", type=int)
@@ -90,7 +93,7 @@ if "WORLD_SIZE" in os.environ:
     torch.distributed.init_process_group("gloo")
     model = nn.parallel.DistributedDataParallel(net)
 if options.compile:
-    model = torch.compile(net, backend=options.compile, fullgraph=True)
+    model = torch.compile(net, backend=options.compile, fullgraph=not options.compile_update)
 if options.gpu:
     use_scripted_gpu(options.gpu, net)
 parts = {0: [], 1: [net], 2: [net.encoder, net.head]}[options.optimizers]

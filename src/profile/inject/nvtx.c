@@ -21,6 +21,8 @@ enum field {
     COMMUNICATOR,
     BYTES,
     RANKS,
+    PARENT,   /* of a communicator that is split from another, */
+    EXCLUDED, /* or shrunk from it: then RANKS is the other's */
     FIELD_COUNT,
 };
 
@@ -88,7 +90,8 @@ static const void *create_domain(const char *name)
 static uint64_t register_schema(const void *domain, const struct nvtx_schema *described)
 {
     static const char *const names[FIELD_COUNT] = {"NCCL communicator ID", "Message size [bytes]",
-                                                   "No. of ranks"};
+                                                   "No. of ranks", "Parent NCCL communicator ID",
+                                                   "num_exclude"};
     uint64_t index = described->id - FIRST_STATIC_SCHEMA;
     for (size_t i = 0; domain == nccl_domain && index < SCHEMAS && i < described->entry_count; i++)
         for (int field = 0; field < FIELD_COUNT; field++)
@@ -111,13 +114,15 @@ static bool read_field(const struct nvtx_payload *payload, enum field field, voi
 static void read_payload(struct range *range, const struct nvtx_payload *payload)
 {
     int64_t *values = range->values;
-    int32_t ranks;
+    int32_t ranks, ignored;
     if (range->domain != nccl_domain || !payload)
         return;
     read_field(payload, COMMUNICATOR, &values[DD_RANGE_COMMUNICATOR], sizeof *values);
     read_field(payload, BYTES, &values[DD_RANGE_BYTES], sizeof *values);
     /* Communicators are made long before tracing starts. */
-    if (read_field(payload, RANKS, &ranks, sizeof ranks) && ranks > 0)
+    if (read_field(payload, RANKS, &ranks, sizeof ranks) && ranks > 0 &&
+        !read_field(payload, PARENT, &ignored, sizeof ignored) &&
+        !read_field(payload, EXCLUDED, &ignored, sizeof ignored))
         dd_output_add(DD_RECORD_GROUP, (int64_t[]){values[DD_RANGE_COMMUNICATOR], ranks}, 2, NULL);
 }
 

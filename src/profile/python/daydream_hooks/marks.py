@@ -12,11 +12,10 @@ from typing import Any
 
 import torch
 
+from .eager import call_eagerly, is_compiling, never_compiled
 from .inventory import module_paths
 from .operators import best_call_ns
 from .spool import Kind, Spool
-
-is_compiling: Callable[[], bool] = torch.compiler.is_compiling
 
 
 class Role(enum.IntEnum):
@@ -48,16 +47,22 @@ class Marks:
             self.modules.setdefault(id(module), self.label(Role.MODULE, path))
             self.kept.append(module)
 
+    def learn_late(self, module: Any) -> None:
+        self.learn(module_paths([module]))
+
+    @never_compiled
     def mark(self, label: int) -> None:
         self.log += time_ns(), get_native_id(), label
 
+    @never_compiled
     def enter_module(self, module: Any, inputs: object) -> None:
         if is_compiling():
             return
         if id(module) not in self.modules:
-            self.learn(module_paths([module]))
+            call_eagerly(self.learn_late, module)
         self.log += time_ns(), get_native_id(), self.modules[id(module)]
 
+    @never_compiled
     def leave_module(self, module: Any, inputs: object, output: object) -> None:
         if is_compiling():
             return
@@ -80,6 +85,7 @@ class Marks:
     def _watch_collections(self) -> None:
         labels = [self.label(Role.RANGE, f"gc.collect#generation{age}") for age in range(3)]
 
+        @never_compiled
         def collecting(phase: str, info: dict[str, int]) -> None:
             if not is_compiling():
                 self.mark(labels[info["generation"]] * (1 if phase == "start" else -1))
@@ -93,6 +99,7 @@ class Marks:
             return
         label = self.label(Role.STAND_IN, "backward")
 
+        @never_compiled
         def timed(*args: Any, **kwargs: Any) -> Any:
             if is_compiling():
                 return run(*args, **kwargs)

@@ -11,8 +11,9 @@ from typing import Any
 
 import torch
 
+from .eager import call_eagerly, is_compiling, never_compiled
 from .gpu import is_capturing
-from .marks import Role, is_compiling
+from .marks import Role
 from .recorder import Recorder
 
 Function = Callable[..., Any]
@@ -39,16 +40,17 @@ class StepFinder:
 
     def wrap_update(self, update: Function) -> Function:
         @functools.wraps(update)
+        @never_compiled
         def step(optimizer: Any, *args: Any, **kwargs: Any) -> Any:
             if is_compiling():
                 return update(optimizer, *args, **kwargs)
-            self._mark(optimizer, 1)
+            call_eagerly(self._mark, optimizer, 1)
             try:
                 result = update(optimizer, *args, **kwargs)
             finally:
-                self._mark(optimizer, -1)
+                call_eagerly(self._mark, optimizer, -1)
             if not self.depth:
-                self._updated(optimizer)
+                call_eagerly(self._updated, optimizer)
             return result
 
         return step
@@ -110,11 +112,12 @@ def _yield_before(name: str, recorder: Recorder) -> None:
 
 
 def _start_at_first_module(recorder: Recorder) -> None:
+    @never_compiled
     def first_call(module: Any, inputs: object) -> None:
         if is_compiling():
             return
         handle.remove()
-        recorder.start_at_once()
+        call_eagerly(recorder.start_at_once)
         if recorder.marks:
             recorder.marks.enter_module(module, inputs)
 

@@ -20,6 +20,7 @@ from typing import Any
 import torch
 
 from . import inventory, operators
+from .eager import call_eagerly, never_compiled
 from .gpu import StepClock, Tracer
 from .marks import Marks
 from .spool import FORMAT, Kind, Spool
@@ -212,9 +213,10 @@ class Recorder:
         self._unhook()
         self.optimizers = []
 
+    @never_compiled
     def _terminate(self, number: int, frame: object) -> None:
         self.busy = False
-        self.at_exit()
+        call_eagerly(self.at_exit)
         signal.signal(number, signal.SIG_DFL)
         os.kill(os.getpid(), number)
 
