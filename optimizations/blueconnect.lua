@@ -23,8 +23,10 @@ same links. NCCL pools a node's ports already, so expect less gain than over a s
     end
     local inside = job.figures.gpus_per_node
     if job.gpus <= inside or inside == 1 then
-      return graph:does_not_apply("the job uses only one level of the network: put 'ddp gpus=N "
-        .. "gpus-per-node=M' before it, with N above M")
+      return graph:does_not_apply(
+        "the job uses only one level of the network: put 'ddp gpus=N "
+          .. "gpus-per-node=M' before it, with N above M"
+      )
     end
     local across, gather = Channel.new(job, "between nodes"), Channel.new(job, "all-gather")
     local nodes = math.ceil(job.gpus / inside)
@@ -32,11 +34,21 @@ same links. NCCL pools a node's ports already, so expect less gain than over a s
       local id = task.collective.id
       local crossed = across:add(
         { kind = "all-reduce", bytes = bytes / inside, ranks = nodes, strided = true },
-        { after = task, waits_for = task.lane }, id)
-      job.follow(task, gather:add({ kind = "all-gather", bytes = bytes, ranks = inside },
-        { after = crossed, waits_for = crossed.lane }, id))
+        { after = task, waits_for = task.lane },
+        id
+      )
+      job.follow(
+        task,
+        gather:add(
+          { kind = "all-gather", bytes = bytes, ranks = inside },
+          { after = crossed, waits_for = crossed.lane },
+          id
+        )
+      )
     end)
-    job:recost_all(tasks, job, function(_, bytes) return "reduce-scatter", bytes, inside end)
+    job:recost_all(tasks, job, function(_, bytes)
+      return "reduce-scatter", bytes, inside
+    end)
     graph:note(("three stages, over %d GPUs in a node and %d nodes"):format(inside, nodes))
     exchange.finish(job, "blueconnect")
   end,

@@ -9,8 +9,12 @@ local CAST_SWEEPS, LOW_RANK_SWEEPS, LOW_RANK_KERNELS = 1.5, 10, 5
 local function halve(job, passes)
   local tasks = exchange.each(job, passes, function(pass, task, bytes)
     exchange.kernel(job, pass, task, { name = "cast gradients", bytes = CAST_SWEEPS * bytes })
-    exchange.kernel(job, pass, task,
-      { name = "cast gradients back", bytes = CAST_SWEEPS * bytes, after = true })
+    exchange.kernel(
+      job,
+      pass,
+      task,
+      { name = "cast gradients back", bytes = CAST_SWEEPS * bytes, after = true }
+    )
   end)
   return tasks, 0.5
 end
@@ -19,13 +23,20 @@ end
 -- kernels for each.
 local function factorise(job, passes, rank)
   local total = 0
-  exchange.each(job, { passes[1] }, function(_, _, bytes) total = total + bytes end)
+  exchange.each(job, { passes[1] }, function(_, _, bytes)
+    total = total + bytes
+  end)
   local matrices = math.max(#gradients.weighted(passes[1].kernels) / 2, 1)
   local share = math.min(2 * rank / math.sqrt(math.max(total, 4) / 4 / matrices), 1)
   local tasks = exchange.each(job, passes, function(pass, task, bytes)
-    local kernels = math.ceil(LOW_RANK_KERNELS * matrices * bytes / math.max(total, bytes, 1) + 1e-9)
-    exchange.kernel(job, pass, task,
-      { name = "factorise gradients", bytes = LOW_RANK_SWEEPS * bytes, kernels = kernels })
+    local kernels =
+      math.ceil(LOW_RANK_KERNELS * matrices * bytes / math.max(total, bytes, 1) + 1e-9)
+    exchange.kernel(
+      job,
+      pass,
+      task,
+      { name = "factorise gradients", bytes = LOW_RANK_SWEEPS * bytes, kernels = kernels }
+    )
   end)
   return tasks, job.graph:assume("kept", { value = share, source = "default" })
 end
@@ -37,18 +48,27 @@ return {
   needs = { "gpu" },
   advise = { "" },
   models = [[Each gradient all-reduce carries half its bytes, between a cast and a cast back. With
-PowerSGD it carries each matrix's two factors, in three rounds (the vectors, then each factor), after
-the kernels that find them. Gradients are taken to be in fp32.]],
+PowerSGD it carries each matrix's two factors, in three rounds (the vectors, then each factor),
+after the kernels that find them. Gradients are taken to be in fp32.]],
   leaves_out = [[What compression does to convergence; PowerSGD's uncompressed first steps and the
 memory for its error. Its matrices are taken to be square and of one size.]],
   validated = "No real pair. Its collectives come from the model in docs/accuracy.md.",
   parameters = {
-    method = { type = "choice", choices = { "bf16", "fp16", "powersgd" }, default = "bf16",
-      help = "the hook" },
+    method = {
+      type = "choice",
+      choices = { "bf16", "fp16", "powersgd" },
+      default = "bf16",
+      help = "the hook",
+    },
     rank = { type = "integer", min = 1, max = 4096, default = 1, help = "of PowerSGD's factors" },
   },
   assumptions = Job.assumptions {
-    ["kernel-time"] = { default = 1, error = 0.5, unit = "x", help = "the hook's kernels' time over the model's" },
+    ["kernel-time"] = {
+      default = 1,
+      error = 0.5,
+      unit = "x",
+      help = "the hook's kernels' time over the model's",
+    },
     kept = { above = 0, max = 1, help = "the share of the bytes that PowerSGD sends" },
   },
   apply = function(graph, params)
@@ -58,7 +78,9 @@ memory for its error. Its matrices are taken to be square and of one size.]],
     end
     local low_rank = params.method == "powersgd"
     local tasks, share = (low_rank and factorise or halve)(job, passes, params.rank)
-    job:recost_all(tasks, job, function(kind, bytes, ranks) return kind, bytes * share, ranks end)
+    job:recost_all(tasks, job, function(kind, bytes, ranks)
+      return kind, bytes * share, ranks
+    end)
     for _, task in ipairs(low_rank and tasks or {}) do
       task.duration = task.duration + 2 * job:cost("all-reduce", 0, task.collective.group_size)
     end

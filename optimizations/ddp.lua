@@ -47,13 +47,17 @@ copied back before the optimizer. Sizes come from the trace, else from gradients
 optimizer's time. torch.compile splits its graph at each bucket. A trace that is data-parallel
 already keeps its buckets and the network that it shows, unless told otherwise.]],
   leaves_out = [[Ranks that differ in pace (see straggler), which costs more as a job grows; a
-congested or oversubscribed network; buffer broadcasts; unused parameters; and the loader's share
-of a node's cores. Without sizes, gradients are spread evenly over backward.]],
+congested or oversubscribed network; buffer broadcasts; unused parameters; and the loader's share of
+a node's cores. Without sizes, gradients are spread evenly over backward.]],
   validated = [[On two real pairs on 2 GPUs (docs/accuracy.md), seen while it was built; its
 collectives on nccl-tests logs up to 2,048 GPUs; its schedule on synthetic traces.]],
   parameters = Job.parameters {
     gpus = { type = "integer", min = 1, max = 1e7, help = "GPUs in all: as now, or 8 from one" },
-    bucket = { type = "size", above = 0, help = "bucket_cap_mb: as now, or 25MiB after a first of 1MiB" },
+    bucket = {
+      type = "size",
+      above = 0,
+      help = "bucket_cap_mb: as now, or 25MiB after a first of 1MiB",
+    },
     gradients = { type = "size", above = 0, max = 1e15, help = "the size of all the gradients" },
   },
   assumptions = Job.assumptions {
@@ -65,7 +69,11 @@ collectives on nccl-tests logs up to 2,048 GPUs; its schedule on synthetic trace
       error = 1.5,
       help = "fused kernels' worth of work that splitting a compiled graph adds",
     },
-    ["split-time"] = { type = "time", default = "250us", help = "host time to call a compiled graph" },
+    ["split-time"] = {
+      type = "time",
+      default = "250us",
+      help = "host time to call a compiled graph",
+    },
   },
   apply = apply,
 }

@@ -13,16 +13,21 @@ return {
   summary = "Send only the largest gradients, as Deep Gradient Compression does",
   how = "a communication hook that keeps the top values, and all-gathers them with their indices",
   needs = { "gpu" },
-  models = [[Kernels correct for momentum and select the largest values of each bucket. Sparse values
-cannot be summed on the way, so the all-reduce becomes an all-gather of every rank's values and
-indices, which grows with the job. Another kernel scatters them into the bucket.]],
-  leaves_out = "What sparsity does to convergence, its denser warm-up, and the memory for the residual.",
+  models = [[Kernels correct for momentum and select the largest values of each bucket. Sparse
+values cannot be summed on the way, so the all-reduce becomes an all-gather of every rank's values
+and indices, which grows with the job. Another kernel scatters them into the bucket.]],
+  leaves_out = "What sparsity does to convergence, its denser warm-up, and the residual's memory.",
   validated = "Not validated, here or in the paper.",
   parameters = {
-    density = { default = 0.001, above = 0, max = 1, help = "the share of the values that is sent" },
+    density = { default = 0.001, above = 0, max = 1, help = "the share of values that is sent" },
   },
   assumptions = Job.assumptions {
-    ["kernel-time"] = { default = 1, error = 1, unit = "x", help = "the added kernels' time over the model's" },
+    ["kernel-time"] = {
+      default = 1,
+      error = 1,
+      unit = "x",
+      help = "the added kernels' time over the model's",
+    },
   },
   apply = function(graph, params)
     local job, passes = exchange.begin(graph, params, "dgc")
@@ -31,16 +36,27 @@ indices, which grows with the job. Another kernel scatters them into the bucket.
     end
     local sent = INDEXED * params.density
     local tasks = exchange.each(job, passes, function(pass, task, bytes)
-      exchange.kernel(job, pass, task,
-        { name = "select gradients", bytes = SELECT_SWEEPS * bytes, kernels = SELECT_KERNELS })
-      exchange.kernel(job, pass, task, { name = "scatter gradients", after = true, kernels = 2,
-        bytes = bytes + 2 * sent * bytes * job.gpus })
+      exchange.kernel(
+        job,
+        pass,
+        task,
+        { name = "select gradients", bytes = SELECT_SWEEPS * bytes, kernels = SELECT_KERNELS }
+      )
+      exchange.kernel(job, pass, task, {
+        name = "scatter gradients",
+        after = true,
+        kernels = 2,
+        bytes = bytes + 2 * sent * bytes * job.gpus,
+      })
     end)
     job:recost_all(tasks, job, function(_, bytes, ranks)
       return "all-gather", bytes * sent * ranks, ranks
     end)
-    graph:note(("each rank sends %s%% of its gradients' bytes to every other")
-      :format(show(100 * sent, "number")))
+    graph:note(
+      ("each rank sends %s%% of its gradients' bytes to every other"):format(
+        show(100 * sent, "number")
+      )
+    )
     exchange.finish(job, "dgc")
   end,
 }

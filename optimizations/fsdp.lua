@@ -19,8 +19,12 @@ local function add_replicas(job, shard)
   for _, task in ipairs(job.collectives) do
     local collective = task.collective
     if collective.kind == "reduce-scatter" and collective.group_size == shard then
-      local what = { kind = "all-reduce", bytes = collective.bytes / shard,
-        ranks = job.gpus // shard, strided = true }
+      local what = {
+        kind = "all-reduce",
+        bytes = collective.bytes / shard,
+        ranks = job.gpus // shard,
+        strided = true,
+      }
       follow(task, channel:add(what, { after = task, waits_for = task.lane }, collective.id))
     end
   end
@@ -40,8 +44,11 @@ end
 local function apply(graph, params)
   local before = Job.current(graph, params)
   if graph:get("exchange") then
-    graph:cannot_answer(("%s works on all-reduces, which sharding replaces: leave one out")
-      :format(graph:get("exchange")))
+    graph:cannot_answer(
+      ("%s works on all-reduces, which sharding replaces: leave one out"):format(
+        graph:get("exchange")
+      )
+    )
   end
   local job = before:moved(params, params.gpus or before.gpus > 1 and before.gpus or 8)
   local old_shard = shard_size(before)
@@ -62,7 +69,9 @@ local function apply(graph, params)
     graph:assume("hook-time", { value = 2 * graph.launch_time })
     use("shards").apply(job, before, params, shard)
   end
-  graph:select({ phase = "optimizer", kind = "kernel" }):except({ on = "communication" })
+  graph
+    :select({ phase = "optimizer", kind = "kernel" })
+    :except({ on = "communication" })
     :scale { factor = old_shard / shard, fixed = cost.elementwise(graph.gpu, 0) }
   graph:report("shard", shard)
   job:publish(before)
@@ -83,18 +92,35 @@ collectives, which are costed again.]],
   leaves_out = [[Parameters travel at the gradients' size: under a mixed-precision policy, pass half
 of it as gradients=. Prefetch goes one unit ahead. Without modules, units are equal runs of matrix
 kernels. Ranks' differences and the network's congestion are left out, as for ddp.]],
-  validated = [[No real pair. Its collectives on nccl-tests logs (docs/accuracy.md), and its schedule
-on synthetic traces.]],
+  validated = [[No real pair. Its collectives on nccl-tests logs (docs/accuracy.md), and its
+schedule on synthetic traces.]],
   parameters = Job.parameters {
     gpus = { type = "integer", min = 1, max = 1e7, help = "GPUs in all: as now, or 8 from one" },
-    shard = { type = "integer", min = 1, max = 1e7, help = "GPUs that share one copy: all, by default" },
-    units = { type = "integer", min = 1, max = 10000, help = "equal units, in place of the model's blocks" },
+    shard = {
+      type = "integer",
+      min = 1,
+      max = 1e7,
+      help = "GPUs that share one copy: all, by default",
+    },
+    units = {
+      type = "integer",
+      min = 1,
+      max = 10000,
+      help = "equal units, in place of the model's blocks",
+    },
     gradients = { type = "size", above = 0, max = 1e15, help = "the size of all the gradients" },
   },
   assumptions = Job.assumptions {
-    ["call-time"] = { type = "time", help = "host time for a collective and its hooks: 20 launch calls" },
+    ["call-time"] = {
+      type = "time",
+      help = "host time for a collective and its hooks: 20 launch calls",
+    },
     ["hook-time"] = { type = "time", help = "and for each tensor in it: two launch calls" },
-    ["copy-time"] = { default = 1, unit = "x", help = "packing and unpacking's time over the model's" },
+    ["copy-time"] = {
+      default = 1,
+      unit = "x",
+      help = "packing and unpacking's time over the model's",
+    },
   },
   apply = apply,
 }

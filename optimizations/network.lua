@@ -18,14 +18,23 @@ node for its GPU. Kernels keep the contention that they were traced with.]],
     local before = Job.current(graph, params)
     local job = before:moved(params, before.gpus)
     local time = before.collectives:sum()
-    job:recost_all(before.collectives, before, function(...) return ... end)
+    job:recost_all(before.collectives, before, function(...)
+      return ...
+    end)
     job:publish(before)
     if params.net and job.gpus <= job.figures.gpus_per_node then
-      graph:warn("one_node", "the job fits in one node, so net= does nothing: pass link=, or "
-        .. "gpus-per-node= to spread it")
+      graph:warn(
+        "one_node",
+        "the job fits in one node, so net= does nothing: pass link=, or "
+          .. "gpus-per-node= to spread it"
+      )
     end
     local copies = graph.step_count * #graph.ranks
-    graph:note(("collectives took %s a step, and take %s"):format(show(time / copies, "time"),
-      show(before.collectives:sum() / copies, "time")))
+    graph:note(
+      ("collectives took %s a step, and take %s"):format(
+        show(time / copies, "time"),
+        show(before.collectives:sum() / copies, "time")
+      )
+    )
   end,
 }

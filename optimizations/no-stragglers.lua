@@ -23,15 +23,16 @@ return {
   how = "balance the ranks' batches, pin processes to cores, or replace the slow machine",
   needs = { "ranks" },
   advise = { "" },
-  models = [[In each step and phase, every rank's host work is scaled to the median rank's, and so is
-its GPU work. Quick ranks slow down too, as they would if work were shared out evenly.]],
-  leaves_out = [[Jitter within a phase, slow links and unexplained waits. Ranks that do different jobs,
-as in a pipeline, are levelled all the same.]],
+  models = [[In each step and phase, every rank's host work is scaled to the median rank's, and so
+is its GPU work. Quick ranks slow down too, as they would if work were shared out evenly.]],
+  leaves_out = [[Jitter within a phase, slow links and unexplained waits. Ranks that do different
+jobs, as in a pipeline, are levelled all the same.]],
   validated = "On synthetic traces only, against the generator's own run without the slow rank.",
   apply = function(graph)
     local excess = {}
     for _, on in ipairs { "host", "gpu" } do
-      for _, step in ipairs(graph:select({ on = on }):except({ on = "communication" }):group("step")) do
+      local work = graph:select({ on = on }):except { on = "communication" }
+      for _, step in ipairs(work:group("step")) do
         for _, phase in ipairs(words.phase) do
           level(step:select { phase = phase }, excess)
         end
@@ -42,7 +43,11 @@ as in a pipeline, are levelled all the same.]],
       slowest = time > (excess[slowest] or 0) and rank or slowest
     end
     graph:set("gpu_ratio", graph:get("gpu_ratio") or 1)
-    graph:note(("rank %d had the most to lose: %s of work a step over the median's"):format(slowest,
-      show((excess[slowest] or 0) / graph.step_count, "time")))
+    graph:note(
+      ("rank %d had the most to lose: %s of work a step over the median's"):format(
+        slowest,
+        show((excess[slowest] or 0) / graph.step_count, "time")
+      )
+    )
   end,
 }

@@ -14,21 +14,41 @@ return {
   how = "async_op=True with the wait as late as possible, prefetching, or pipelining micro-batches",
   needs = { "collectives" },
   advise = { "" },
-  models = [[The selected collectives (all, by default) start when they did, but on a stream of their
-own, and no kernel waits for their result. They still queue behind each other, and the part that
-was exposed now slows the kernels beside it.]],
+  models = [[The selected collectives (all, by default) start when they did, but on a stream of
+their own, and no kernel waits for their result. They still queue behind each other, and the part
+that was exposed now slows the kernels beside it.]],
   leaves_out = [[Whether the script has independent work to do meanwhile, which is why this is an
 upper bound. A synchronisation of the whole device still waits for them.]],
   validated = "No real pair.",
   parameters = selector.parameters {
-    kind = { type = "choice", help = "only collectives of this kind", choices = { "all-reduce",
-      "all-gather", "reduce-scatter", "all-to-all", "broadcast", "reduce", "send-receive" } },
+    kind = {
+      type = "choice",
+      help = "only collectives of this kind",
+      choices = {
+        "all-reduce",
+        "all-gather",
+        "reduce-scatter",
+        "all-to-all",
+        "broadcast",
+        "reduce",
+        "send-receive",
+      },
+    },
   },
   assumptions = {
-    slowdown = { default = 1.2, min = 1, max = 100, unit = "x",
-      help = "a kernel's time beside a collective, over its time alone" },
-    transfer = { default = 1, error = 0.34, unit = "x",
-      help = "a newly hidden collective's time over its time as traced" },
+    slowdown = {
+      default = 1.2,
+      min = 1,
+      max = 100,
+      unit = "x",
+      help = "a kernel's time beside a collective, over its time alone",
+    },
+    transfer = {
+      default = 1,
+      error = 0.34,
+      unit = "x",
+      help = "a newly hidden collective's time over its time as traced",
+    },
   },
   apply = function(graph, params)
     local picked, typed = selector.select(graph, params)
@@ -40,14 +60,19 @@ upper bound. A synchronisation of the whole device still waits for them.]],
     end
     graph:simulate()
     local extra = graph:assume("slowdown") - 1
-    for _, members in ipairs(tasks:group(function(task) return task.collective.id end)) do
+    for _, members in
+      ipairs(tasks:group(function(task)
+        return task.collective.id
+      end))
+    do
       local exposed = 0
       for _, task in ipairs(members) do
         exposed = exposed + task.critical * graph.step_count / math.max(task.duration, 1)
       end
       local first = members[1]
       if first.blocks then -- a modelled collective has its slowdown already
-        first.collective = { slowdown = math.max(first.collective.slowdown, 1 + extra * math.min(exposed, 1)) }
+        first.collective =
+          { slowdown = math.max(first.collective.slowdown, 1 + extra * math.min(exposed, 1)) }
       end
     end
     tasks:scale { factor = graph:assume("transfer"), assumption = "transfer" }

@@ -30,8 +30,13 @@ local function slice(job, channel, task, size)
       gap = 0,
       size = 1 / count,
       duration = task.duration / count + graph:assume("slice-time"),
-      collective = { kind = "all-reduce", bytes = bytes / count, group_size = ranks,
-        slowdown = task.collective.slowdown },
+      collective = {
+        kind = "all-reduce",
+        bytes = bytes / count,
+        group_size = ranks,
+        slowdown = task.collective.slowdown,
+        whole = true, -- the pause is no part of the transfer
+      },
       assumption = "transfer",
     }
     graph:edge(task, slices[i])
@@ -50,11 +55,14 @@ end
 
 local function prioritise(job, channel, passes, index, size)
   local pass, next_pass, wraps = passes[index], following(passes, index)
-  local users = gradients.weighted(#next_pass.forward > 0 and next_pass.forward or next_pass.kernels)
+  local users =
+    gradients.weighted(#next_pass.forward > 0 and next_pass.forward or next_pass.kernels)
   local places = progress(pass)
   for i, task in ipairs(pass.reductions) do
     local place = i == #pass.reductions and 1 or places[task]
-    local slices = slice(job, channel, task, size):schedule(function() return place end)
+    local slices = slice(job, channel, task, size):schedule(function()
+      return place
+    end)
     job.graph:edge(slices:last(), gradients.at(users, 1 - place), { wraps = wraps })
   end
 end
@@ -74,11 +82,15 @@ servers spread over the workers. Priority goes by bucket, so pass a small bucket
 order. A synchronisation of the whole device still waits for the channel.]],
   validated = "Not validated here. The paper reports 16.2% at worst, on MXNet.",
   parameters = {
-    slice = { type = "size", above = 0, default = "200kB",
-      help = "raised if need be, to keep to 200 slices in a pass" },
+    slice = {
+      type = "size",
+      above = 0,
+      default = "200kB",
+      help = "raised if need be, to keep to 200 slices in a pass",
+    },
   },
   assumptions = Job.assumptions {
-    ["slice-time"] = { type = "time", default = "5us", help = "the channel's pause between slices" },
+    ["slice-time"] = { type = "time", default = "5us", help = "the pause between slices" },
   },
   apply = function(graph, params)
     local job, passes = exchange.begin(graph, params, "p3")
@@ -87,7 +99,9 @@ order. A synchronisation of the whole device still waits for the channel.]],
     end
     job:factor()
     local total = 0
-    local tasks = exchange.each(job, passes, function(_, _, bytes) total = total + bytes end)
+    local tasks = exchange.each(job, passes, function(_, _, bytes)
+      total = total + bytes
+    end)
     local size = math.max(params.slice, total / #passes / MOST_SLICES)
     local channel = Channel.new(job, "priority channel")
     for index = 1, #passes do

@@ -5,7 +5,7 @@ local gradients = use("gradients")
 
 local buckets = {}
 
-local MiB = 1 << 20
+local MiB = 1024 * 1024
 
 -- A bucket closes once it reaches its limit. PyTorch keeps the first one small, so that
 -- communication starts early, unless the limit is the user's own.
@@ -52,8 +52,12 @@ local function split_graphs(graph, pass, splits)
     for i = 1, #kernels > 0 and splits or 0 do
       local kernel = gradients.at(kernels, i / (splits + 1))
       if not kernel.captured then
-        graph:insert { before = kernel, kind = "host", name = "compiled graph call",
-          duration = graph:assume("split-time") }
+        graph:insert {
+          before = kernel,
+          kind = "host",
+          name = "compiled graph call",
+          duration = graph:assume("split-time"),
+        }
       end
     end
   end
@@ -69,8 +73,11 @@ local function reduce(job, channel, pass, marks, list, copies)
     if copies then
       after = copy(graph, pass, bucket, after, "copy gradients to bucket")
     end
-    latest = channel:add({ kind = "all-reduce", bytes = bucket.bytes, ranks = job.gpus },
-      { after = after, waits_for = pass.lane, launch = call }, pass.ordinal .. ":" .. i)
+    latest = channel:add(
+      { kind = "all-reduce", bytes = bucket.bytes, ranks = job.gpus },
+      { after = after, waits_for = pass.lane, launch = call },
+      pass.ordinal .. ":" .. i
+    )
     added[i], previous_mark = latest, mark
   end
   return added
@@ -82,8 +89,15 @@ local function add(job, channel, pass, found, list, wrapped)
   local added = reduce(job, channel, pass, found.marks(pass), list, not wrapped)
   local after = (pass.backward + added):last()
   for i, bucket in ipairs(list) do
-    after = wrapped and graph:insert { after = after, name = "wait for bucket", lane = pass.lane,
-      launch = false, gap = 0, class = "elementwise" }
+    after = wrapped
+        and graph:insert {
+          after = after,
+          name = "wait for bucket",
+          lane = pass.lane,
+          launch = false,
+          gap = 0,
+          class = "elementwise",
+        }
       or copy(graph, pass, bucket, after, "copy bucket to gradients")
     graph:edge(added[i], after)
   end

@@ -11,8 +11,12 @@ function exchange.begin(graph, params, name)
   if earlier == name then
     return graph:already_applied("the gradients are exchanged that way")
   elseif earlier and earlier ~= "compress-gradients" then
-    graph:cannot_answer(("%s has changed how gradients are exchanged: leave one out, or put "
-      .. "compress-gradients first"):format(earlier))
+    graph:cannot_answer(
+      (
+        "%s has changed how gradients are exchanged: leave one out, or put "
+        .. "compress-gradients first"
+      ):format(earlier)
+    )
   end
   local passes, count = gradients.passes(graph, true), 0
   for _, pass in ipairs(passes) do
@@ -20,8 +24,12 @@ function exchange.begin(graph, params, name)
     count = count + #pass.reductions
   end
   if count == 0 or job.gpus == 1 or job:sharded() then
-    graph:cannot_answer(("no all-reduce carries this job's gradients: use a data-parallel trace, "
-      .. "or one GPU's with 'ddp gpus=N' before %s"):format(name))
+    graph:cannot_answer(
+      (
+        "no all-reduce carries this job's gradients: use a data-parallel trace, "
+        .. "or one GPU's with 'ddp gpus=N' before %s"
+      ):format(name)
+    )
   end
   job.follow = Channel.follower(graph)
   return job, passes
@@ -41,7 +49,9 @@ function exchange.kernel(job, pass, task, work)
     class = "elementwise",
     lane = task.lane,
     bytes = work.bytes,
-    duration = count * cost.elementwise(graph.gpu, work.bytes / count) * graph:assume("kernel-time"),
+    duration = count * cost.elementwise(graph.gpu, work.bytes / count) * graph:assume(
+      "kernel-time"
+    ),
     launch = not task.captured and 2 * count * graph.launch_time or nil,
     assumption = "kernel-time",
   }

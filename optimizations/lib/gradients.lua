@@ -1,7 +1,7 @@
 -- Where in the backward pass gradients become ready, and how large they are.
 local gradients = {}
 
-local MiB = 1 << 20
+local MiB = 1024 * 1024
 local CHUNK_BYTES = 65536 * 4
 local WEIGHTED = { "gemm", "convolution" }
 local ELEMENT_BYTES = { double = 8, ["c10::Half"] = 2, ["c10::BFloat16"] = 2 }
@@ -24,8 +24,10 @@ function gradients.passes(graph, every)
     end
   end
   if #chosen == 0 then
-    graph:cannot_answer("the steps used have no backward kernels, so no gradients to exchange: "
-      .. "record a training step on a GPU")
+    graph:cannot_answer(
+      "the steps used have no backward kernels, so no gradients to exchange: "
+        .. "record a training step on a GPU"
+    )
   end
   return chosen
 end
@@ -60,8 +62,8 @@ end
 
 local function tensor_bytes(graph, mark)
   local outer = graph:scope(mark.top_operator)
-  local scope = outer.shapes and outer.shapes[1] and outer or outer.last > outer.id
-    and graph:scope(outer.id + 1)
+  local scope = outer.shapes and outer.shapes[1] and outer
+    or outer.last > outer.id and graph:scope(outer.id + 1)
   local shape = scope and scope.shapes and scope.shapes[1]
   if type(shape) ~= "table" then
     return nil
@@ -137,17 +139,24 @@ end
 
 local function estimate(graph, pass)
   if #pass.update == 0 then
-    graph:cannot_answer("the trace has neither the gradients' sizes nor an optimizer to estimate "
-      .. "them from: pass gradients= (4 bytes for each parameter), or record with daydream-profile")
+    graph:cannot_answer(
+      "the trace has neither the gradients' sizes nor an optimizer to estimate them from: "
+        .. "pass gradients= (4 bytes for each parameter), or record with daydream-profile"
+    )
   end
   local start = cost.elementwise(graph.gpu, 0)
   local rate = 1024 * MiB / (cost.elementwise(graph.gpu, 1024 * MiB) - start)
   local streaming = math.max(pass.update:sum() - #pass.update * start, pass.update:sum() / 4)
   local times, most = sweeps(pass.update)
   local total = math.max(math.min(streaming * rate / times, most), 1)
-  graph:warn("gradients_estimated", ("the trace has no sizes, so the gradients are put at %s from "
-    .. "the optimizer's time, which can be several times off: pass gradients= (4 bytes for each "
-    .. "parameter), or record with record_shapes=True"):format(show(total, "size")))
+  graph:warn(
+    "gradients_estimated",
+    (
+      "the trace has no sizes, so the gradients are put at %s from "
+      .. "the optimizer's time, which can be several times off: pass gradients= (4 bytes for each "
+      .. "parameter), or record with record_shapes=True"
+    ):format(show(total, "size"))
+  )
   return total
 end
 
@@ -169,12 +178,16 @@ function gradients.find(graph, job, pass, given, reductions)
   found.compiled = #pass.kernels:select { name = "^triton_" } > 0
   found.marks = accumulations
   if #marks == 0 or found.compiled then
-    found.marks = function(other) return gradients.weighted(other.kernels) end
+    found.marks = function(other)
+      return gradients.weighted(other.kernels)
+    end
     marks = found.marks(pass)
   end
   if #found.sizes > 0 and given then
-    graph:warn("gradients_overridden", ("gradients= replaces the %s that the trace shows")
-      :format(show(sum(found.sizes), "size")))
+    graph:warn(
+      "gradients_overridden",
+      ("gradients= replaces the %s that the trace shows"):format(show(sum(found.sizes), "size"))
+    )
   elseif #found.sizes == 0 and reductions and #reductions > 0 then
     found.sizes = reduced_sizes(graph, job, marks, reductions)
     found.extent = #found.sizes / #marks

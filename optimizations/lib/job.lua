@@ -3,13 +3,12 @@
 local Job = {}
 Job.__index = Job
 
-local MiB = 1 << 20
+local MiB = 1024 * 1024
 -- A transfer at this rate or more keeps all of NCCL's thread blocks busy; a slow one, a fifth.
 local FULL_RATE, LEAST_LOAD = 50e9, 0.2
 -- What a traced collective takes beyond this many times the model's is not the network's doing.
 local SPREAD = 1.5
 
--- stylua: ignore
 local KEPT = {
   "preset", "link", "net", "pcie", "link_latency", "net_latency", "gpus_per_node", "linked_gpus",
   "fabric", "link_source", "net_source",
@@ -53,8 +52,11 @@ local function traced_size(graph, params, collectives)
   if #collectives == 0 then
     return math.max(size, 1)
   elseif size == 1 and not params.from then
-    graph:warn("job_size_unknown", "the trace has collectives but not the job's size, so it is "
-      .. "taken to be 2 GPUs: pass from= if it was more")
+    graph:warn(
+      "job_size_unknown",
+      "the trace has collectives but not the job's size, so it is "
+        .. "taken to be 2 GPUs: pass from= if it was more"
+    )
   end
   return params.from or math.max(size, 2)
 end
@@ -79,7 +81,9 @@ local function fit_to_trace(job, cluster)
   if #large == 0 then
     return cluster
   end
-  table.sort(large, function(a, b) return a.ratio < b.ratio end)
+  table.sort(large, function(a, b)
+    return a.ratio < b.ratio
+  end)
   local typical = large[math.ceil(#large * (large[1].whole and 0.25 or 0.5))]
   return cluster:fit(typical.duration, typical.kind, typical.bytes, typical.ranks)
 end
@@ -203,14 +207,18 @@ function Job:recost(task, before, change)
   local now = was > 0 and transfer * time / was or time
   if time ~= was then
     now = now * self:factor()
-    task:set { duration = duration - transfer + now, assumption = "transfer",
-      share = now / math.max(duration - transfer + now, 1) }
+    task:set {
+      duration = duration - transfer + now,
+      assumption = "transfer",
+      share = now / math.max(duration - transfer + now, 1),
+    }
   end
   if task.blocks then -- traced kernels hold the contention that they met
     local added = (collective.slowdown - 1) * duration + (slowdown - 1) * (now - transfer)
     slowdown = 1 + math.max(added, 0) / math.max(task.duration, 1)
   end
-  task.collective = { kind = new_kind, bytes = new_bytes, group_size = new_ranks, slowdown = slowdown }
+  task.collective =
+    { kind = new_kind, bytes = new_bytes, group_size = new_ranks, slowdown = slowdown }
 end
 
 -- Calls `recost` on each task, all of whose members must see the collective as it was.
@@ -224,8 +232,11 @@ function Job:recost_all(tasks, before, change)
     self:recost(task, before, change)
   end
   if before.guessed_sizes then
-    self.graph:warn("collective_sizes_unknown", "the trace has no size for some collectives, so "
-      .. "they are sized from their times: record with record_shapes=True, or PyTorch 2.3 or later")
+    self.graph:warn(
+      "collective_sizes_unknown",
+      "the trace has no size for some collectives, so they are sized from their times: "
+        .. "record with record_shapes=True, or PyTorch 2.3 or later"
+    )
   end
 end
 
@@ -251,9 +262,12 @@ function Job:publish(before)
   }
   local text = ("link %s, %s"):format(show(figures.link, "rate"), sources[figures.link_source])
   if self.gpus > per_node then
-    text = ("%s; net %s Gbit/s a GPU, %s Gbit/s a node, %s"):format(text,
-      show(figures.net * 8e-9, "number"), show(figures.net * 8e-9 * per_node, "number"),
-      sources[figures.net_source])
+    text = ("%s; net %s Gbit/s a GPU, %s Gbit/s a node, %s"):format(
+      text,
+      show(figures.net * 8e-9, "number"),
+      show(figures.net * 8e-9 * per_node, "number"),
+      sources[figures.net_source]
+    )
   end
   graph:note(("%d GPUs, %d to a node; %s"):format(self.gpus, per_node, text))
 end

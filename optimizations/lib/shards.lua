@@ -52,7 +52,8 @@ end
 local function bounds(graph, pass, count)
   local forward, backward = gradients.weighted(pass.forward), gradients.weighted(pass.kernels)
   local block = not count and graph.trace.has_modules and blocks(graph, forward)
-  local ahead, back = block and block_starts(forward, block), block and block_starts(backward, block)
+  local ahead = block and block_starts(forward, block)
+  local back = block and block_starts(backward, block)
   if not block or #ahead ~= #back or #ahead == 1 then
     local attention = #pass.forward:select { class = "attention" }
     count = math.min(count or attention > 1 and attention or USUAL_UNITS, #forward, #backward)
@@ -77,7 +78,8 @@ local function unit_bytes(graph, pass, found, back)
   end
   for _, task in ipairs(graph:selection(marks) + back) do
     unit, seen = starts[task] or unit, seen + (is_mark[task] and 1 or 0)
-    for i = taken + 1, math.min(math.floor(seen / #marks / found.extent * #found.sizes + 1e-9), #found.sizes) do
+    local ready = math.floor(seen / #marks / found.extent * #found.sizes + 1e-9)
+    for i = taken + 1, math.min(ready, #found.sizes) do
       bytes[unit], taken = bytes[unit] + found.sizes[i], i
     end
   end
@@ -93,14 +95,16 @@ function Pass:collective(channel, kind, unit, place, key)
   place.waits_for = place.waits_for or self.lane
   local what = { kind = kind, bytes = bytes, ranks = self.shard }
   if kind == "all-reduce" then
-    what = { kind = kind, bytes = bytes / self.shard, ranks = job.gpus // self.shard, strided = true }
+    what =
+      { kind = kind, bytes = bytes / self.shard, ranks = job.gpus // self.shard, strided = true }
   end
   return channel:add(what, place, ("%d:%s:%d"):format(self.ordinal, key, unit))
 end
 
 function Pass:copy(unit, place, name)
   local graph = self.job.graph
-  place.name, place.class, place.lane, place.bytes = name, "elementwise", self.lane, 2 * self.bytes[unit]
+  place.name, place.class, place.lane = name, "elementwise", self.lane
+  place.bytes = 2 * self.bytes[unit]
   place.duration = cost.elementwise(graph.gpu, place.bytes) * graph:assume("copy-time")
   return graph:insert(place)
 end
@@ -110,7 +114,8 @@ function Pass:enter(kernel, unit, gathered, coming, key)
   if gathered then
     self.job.graph:edge(gathered, self:copy(unit, { before = kernel }, "unpack parameters"))
   end
-  return self.bytes[coming] and self.shard > 1
+  return self.bytes[coming]
+    and self.shard > 1
     and self:collective(self.inner, "all-gather", coming, { before = kernel }, key)
 end
 
@@ -121,7 +126,13 @@ function Pass:reduce(unit, place)
     last = self:collective(self.inner, "reduce-scatter", unit, { after = last }, "scatter")
   end
   if self.job.gpus > self.shard then
-    last = self:collective(self.outer, "all-reduce", unit, { after = last, waits_for = last.lane }, "replicas")
+    last = self:collective(
+      self.outer,
+      "all-reduce",
+      unit,
+      { after = last, waits_for = last.lane },
+      "replicas"
+    )
   end
   return last
 end
@@ -140,8 +151,15 @@ function Pass:shard_units(ahead, back)
     gathered = self:enter(back[unit], unit, gathered, unit + 1, "backward")
   end
   local last = self:reduce(count, { after = self.backward:last() })
-  graph:insert { after = last, name = "wait for gradients", class = "elementwise", lane = self.lane,
-    launch = false, gap = 0, waits_for = last.lane }
+  graph:insert {
+    after = last,
+    name = "wait for gradients",
+    class = "elementwise",
+    lane = self.lane,
+    launch = false,
+    gap = 0,
+    waits_for = last.lane,
+  }
 end
 
 -- Shards a job that is not sharded yet, among groups of `shard` GPUs.
@@ -149,15 +167,22 @@ function shards.apply(job, before, params, shard)
   local graph = job.graph
   local passes = gradients.passes(graph, true)
   local reducing = gradients.passes(graph)[1]
-  local found = gradients.find(graph, before, reducing, params.gradients,
-    reducing.collectives:filter(gradients.reduces))
+  local found = gradients.find(
+    graph,
+    before,
+    reducing,
+    params.gradients,
+    reducing.collectives:filter(gradients.reduces)
+  )
   job:doubt(found)
   local inner, outer = Channel.new(job, "shards"), Channel.new(job, "replicas")
   local bytes = {}
   for _, pass in ipairs(passes) do
     if #pass.forward == 0 then
-      graph:cannot_answer("a backward pass has no forward kernels before it: choose whole steps "
-        .. "with --steps or --step-marker")
+      graph:cannot_answer(
+        "a backward pass has no forward kernels before it: choose whole steps "
+          .. "with --steps or --step-marker"
+      )
     end
     local ahead, back = bounds(graph, pass, params.units)
     bytes = #bytes == #back and bytes or unit_bytes(graph, pass, found, back)

@@ -40,32 +40,40 @@ static void state_link(struct dd_cluster *cluster, double bytes_per_s, enum dd_f
     cluster->link_source = DD_FIGURE_STATED;
 }
 
+/* A file that was written by hand lists no NVLinks, since NCCL finds those itself. Then a stated
+ * preset is believed, else the GPU's usual links, else the guessed preset. */
 static enum dd_status take_links(struct dd_cluster *cluster, const struct dd_topology *topology,
                                  const char *path, struct dd_notes *warnings, struct dd_error *err)
 {
     struct dd_network *network = &cluster->network;
-    struct dd_link_generation generation;
-    DD_TRY(dd_link_generation_load(topology->architecture, &generation, err));
+    struct dd_link_generation usual;
+    DD_TRY(dd_link_generation_load(topology->architecture, &usual, err));
+    enum dd_fabric switch_ = usual.switch_reduces ? DD_FABRIC_REDUCING_SWITCH : DD_FABRIC_SWITCH;
     double pcie = topology->pcie_bytes_per_s ? topology->pcie_bytes_per_s : USUAL_PCIE;
-    bool may_have_links =
-        topology->links || (!topology->probed && network->fabric != DD_FABRIC_PCIE);
-    if (topology->links && generation.links) {
-        enum dd_fabric switch_ =
-            generation.switch_reduces ? DD_FABRIC_REDUCING_SWITCH : DD_FABRIC_SWITCH;
-        state_link(cluster, DD_MIN(topology->links, generation.links) * generation.bytes_per_s,
+    if (topology->links && usual.links) {
+        state_link(cluster, DD_MIN(topology->links, usual.links) * usual.bytes_per_s,
                    topology->switched ? switch_ : DD_FABRIC_MESH);
         network->linked_gpus = topology->linked_gpus < topology->gpus ? topology->linked_gpus : 0;
         network->pcie_bytes_per_s = pcie;
         return DD_OK;
     }
-    if (!may_have_links && (topology->probed || topology->pcie_bytes_per_s))
+    if (!topology->links && topology->probed) {
         state_link(cluster, pcie, DD_FABRIC_PCIE);
-    if (topology->links || !topology->probed)
-        dd_notes_add(warnings, "topology_incomplete",
-                     "%s does not tell how fast its GPUs' links are, so %s is assumed, as in the "
-                     "cluster '%s'. Pass link= or cluster= if that is wrong",
-                     path, dd_quantity_format(DD_QUANTITY_RATE, network->link_bytes_per_s).text,
-                     cluster->preset);
+        return DD_OK;
+    }
+    if (!topology->links && cluster->link_source != DD_FIGURE_STATED) {
+        if (usual.usually_switched)
+            state_link(cluster, usual.links * usual.bytes_per_s, switch_);
+        else if (topology->architecture[0] ||
+                 (network->fabric == DD_FABRIC_PCIE && topology->pcie_bytes_per_s))
+            state_link(cluster, pcie, DD_FABRIC_PCIE);
+        if (cluster->link_source == DD_FIGURE_STATED)
+            cluster->link_source = DD_FIGURE_GUESSED;
+    }
+    dd_notes_add(warnings, "topology_incomplete",
+                 "%s does not tell how its GPUs are linked, so %s is assumed. Pass link= or "
+                 "cluster= if that is wrong",
+                 path, dd_quantity_format(DD_QUANTITY_RATE, network->link_bytes_per_s).text);
     return DD_OK;
 }
 

@@ -241,6 +241,7 @@ static enum dd_status visit_generation(const struct place *place, void *context)
     struct generation_search *search = context;
     if (search->found.links || strcmp(place->entry->string, search->architecture))
         return DD_OK;
+    search->found.usually_switched = cJSON_IsTrue(field(place, "usually_switched"));
     search->found.switch_reduces = cJSON_IsTrue(field(place, "switch_reduces"));
     DD_TRY(read_rate(place, "rate", &search->found.bytes_per_s));
     return read_count(place, "links", &search->found.links);

@@ -8,7 +8,7 @@
 struct dd_link_generation {
     int32_t links; /* 0 for an architecture that is not listed */
     double bytes_per_s;
-    bool switch_reduces;
+    bool usually_switched, switch_reduces;
 };
 
 /* Sets the cluster's constants and errors. */
