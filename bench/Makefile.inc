@@ -7,7 +7,13 @@ bench_stages_SOURCES = bench/stages.c
 bench: all bench/stages$(EXEEXT)
 	@DAYDREAM_CORPUS="$${DAYDREAM_CORPUS:-$(abs_srcdir)/../shared/corpus}" \
 		$(srcdir)/bench/speed.py --build $(abs_builddir) $(BENCH_FLAGS)
-.PHONY: bench
+# Measures, and puts the results at the end of the manual's page.
+bench-page: all bench/stages$(EXEEXT)
+	sed '/^## Results$$/q' $(srcdir)/docs/performance.md >performance.md.new
+	echo >>performance.md.new
+	$(MAKE) -s --no-print-directory bench >>performance.md.new
+	sed '$$d' performance.md.new >$(srcdir)/docs/performance.md && rm performance.md.new
+.PHONY: bench bench-page
 EXTRA_DIST += bench/speed.py bench/hta_critical_path.py bench/hta_requirements.txt
 
 bench-recording: all

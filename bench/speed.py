@@ -111,10 +111,14 @@ def compare_commands(build: Path, trace: Path, runs: int, hta: Path | None) -> N
 def compare_stages(build: Path, trace: Path, runs: int) -> None:
     command: Command = [build / "bench" / "stages", trace, SCENARIO]
     results = [json.loads(subprocess.check_output(command)) for _ in range(runs)]
-    medians = {name: statistics.median(each[name] for each in results) for name in results[0]}
-    tasks = medians.pop("tasks")
-    print_table(["stage", "time"], [[name, f"{s * 1e3:.1f} ms"] for name, s in medians.items()])
-    plan_s, schedule_s = medians["simulator: plan"], medians["simulator: schedule"]
+    tasks = results[0].pop("tasks")
+    medians = {
+        name: [statistics.median(each[name][clock] for each in results) for clock in (0, 1)]
+        for name in results[0]
+    }
+    rows = [[name, *(f"{s * 1e3:.1f} ms" for s in times)] for name, times in medians.items()]
+    print_table(["stage", "time", "processor time"], rows)
+    plan_s, schedule_s = medians["simulator: plan"][1], medians["simulator: schedule"][1]
     print(
         f"The simulator schedules {tasks:,.0f} tasks at {tasks / schedule_s / 1e6:.0f} million a "
         f"second, or {tasks / (plan_s + schedule_s) / 1e6:.0f} million with its plan.\n"

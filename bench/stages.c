@@ -1,4 +1,5 @@
-/* Times each stage of an answer, and prints the times as JSON, for bench/speed.py.
+/* Times each stage of an answer, and prints elapsed and processor times as JSON, for
+ * bench/speed.py.
  *
  * usage: stages TRACE SCENARIO */
 #include "import/import.h"
@@ -76,10 +77,10 @@ static const struct {
               {"steady state", settle},
               {"what-if", predict}};
 
-static double now_s(void)
+static double now_s(clockid_t clock)
 {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
@@ -90,10 +91,10 @@ static enum dd_status time_stages(struct run *run, const char *scenario)
     DD_TRY(dd_scenario_add_text(&run->scenario, run->catalogue, scenario, &run->err));
     putchar('{');
     for (size_t i = 0; i < DD_COUNT_OF(stages); i++) {
-        double start_s = now_s();
+        double wall_s = now_s(CLOCK_MONOTONIC), cpu_s = now_s(CLOCK_PROCESS_CPUTIME_ID);
         DD_TRY(stages[i].run(run));
-        printf("\"%s\": %.6f%s", stages[i].name, now_s() - start_s,
-               i + 1 < DD_COUNT_OF(stages) ? ", " : "}\n");
+        printf("\"%s\": [%.6f, %.6f]%s", stages[i].name, now_s(CLOCK_MONOTONIC) - wall_s,
+               now_s(CLOCK_PROCESS_CPUTIME_ID) - cpu_s, i + 1 < DD_COUNT_OF(stages) ? ", " : "}\n");
     }
     return DD_OK;
 }

@@ -14,3 +14,4 @@ EXTRA_DIST += docs/steps-and-layers.md
 EXTRA_DIST += docs/architecture.md
 EXTRA_DIST += docs/recording.md
 EXTRA_DIST += docs/distributed.md
+EXTRA_DIST += docs/performance.md

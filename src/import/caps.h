@@ -4,7 +4,7 @@
 
 enum {
     DD_LIMIT_FILE_GIB = 64, /* after decompression */
-    DD_LIMIT_EXPANSION = 400,
+    DD_LIMIT_EXPANSION = 200,
     DD_LIMIT_EXPANSION_FREE_MIB = 64, /* a smaller file may expand by any factor */
     DD_LIMIT_VALUE_MIB = 32,          /* one event, or one item of metadata */
     DD_LIMIT_NAME_MIB = 1,

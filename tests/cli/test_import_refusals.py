@@ -139,6 +139,27 @@ def test_limits(daydream, tmp_path, limit):
     assert limit in message and "limit" in message
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("limit", "endless"),
+    [
+        ("events", 'yes \'{"ph":"s"},\''),
+        ("different names", """seq -f '{"ph":"X","cat":"cpu_op","ts":1,"name":"%.0f"},' 1 inf"""),
+    ],
+)
+def test_limits_on_counts(daydream, limit, endless):
+    with subprocess.Popen(f"echo [; exec {endless}", shell=True, stdout=subprocess.PIPE) as made:
+        message = daydream.run("explain", "-", status=2, stdin=made.stdout).stderr
+    assert f"0 {limit}: record fewer steps" in message
+
+
+@pytest.mark.slow
+def test_limit_on_files(daydream, tmp_path):
+    for number in range(16385):
+        (tmp_path / str(number)).touch()
+    assert "limit of 16384 files" in refusal(daydream, tmp_path)
+
+
 def test_size_limit(daydream, tmp_path):
     path = write(tmp_path, b"{")
     os.truncate(path, 65 << 30)
