@@ -3,7 +3,8 @@ local autocast = use("autocast")
 local host = use("host")
 local kernels = use("kernels")
 
-local CPU_MATRIX = "::(mm|addmm|bmm|baddbmm|convolution(_backward)?)$|flash_attention_for_cpu"
+local CPU_MATRIX = "::(linear|matmul|einsum|b?mm|addmm|conv(_transpose)?[123]d|scaled_dot.*)$"
+  .. "|(Addmm|Mm|Bmm|Convolution|ScaledDot.*)Backward"
 local SCALER_OPERATORS = 8 -- small operators with which GradScaler checks and updates its scale
 
 -- A cast goes through `to`, `_to_copy` and `copy_`, which makes it dearer than a simple operator.

@@ -35,3 +35,4 @@ gpu-record: all
 	$${PYTHON:-python3} -B $(srcdir)/scripts/campaign/record.py $(CAMPAIGN_FLAGS) daydream-profile \
 		gpu-pairs
 .PHONY: gpu-check gpu-record
+EXTRA_DIST += scripts/accuracy_benchmarks.py

@@ -60,3 +60,4 @@ EXTRA_DIST += tests/cli/test_ranks.py tests/cli/test_rule_files.py
 EXTRA_DIST += tests/cli/recording.py tests/cli/test_profile.py tests/cli/test_profile_cupti.py
 EXTRA_DIST += tests/cli/test_profile_pytorch.py tests/pytorch/train.py tests/pytorch/trainer.py
 EXTRA_DIST += tests/cli/test_distributed.py
+EXTRA_DIST += tests/cli/test_kernel_rules.py

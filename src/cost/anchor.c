@@ -57,14 +57,8 @@ static void set_scale(struct dd_work *work, double outputs, double scale)
     }
 }
 
-void dd_work_guess(const struct dd_gpu *gpu, const struct dd_measured *kernel, struct dd_work *work)
+static void solve(const struct dd_gpu *gpu, double outputs, double wanted_ns, struct dd_work *work)
 {
-    /* A grid of about one block for each processor is a persistent kernel's, and says nothing. */
-    bool persistent = kernel->blocks <= gpu->processors && kernel->threads >= 384;
-    bool tiled = work->model == DD_MODEL_GEMM && !persistent && !gpu->rocm;
-    double outputs = tiled ? kernel->blocks * tile_elements(kernel->name) : 0;
-    double latency_ns = dd_cost_constants(gpu, work)->latency_ns;
-    double wanted_ns = fmax(kernel->duration_ns - latency_ns, kernel->duration_ns / 8);
     double scale = 1024;
     for (int round = 0; round < 6; round++) {
         set_scale(work, outputs, scale);
@@ -74,6 +68,21 @@ void dd_work_guess(const struct dd_gpu *gpu, const struct dd_measured *kernel, s
             break;
     }
     set_scale(work, outputs, scale);
+}
+
+void dd_work_guess(const struct dd_gpu *gpu, const struct dd_measured *kernel, struct dd_work *work)
+{
+    /* A grid of about one block for each processor is a persistent kernel's, and says nothing. */
+    bool persistent = kernel->blocks <= gpu->processors && kernel->threads >= 384;
+    bool tiled = work->model == DD_MODEL_GEMM && !persistent && !gpu->rocm;
+    double outputs = tiled ? kernel->blocks * tile_elements(kernel->name) : 0;
+    double latency_ns = dd_cost_constants(gpu, work)->latency_ns;
+    double wanted_ns = fmax(kernel->duration_ns - latency_ns, kernel->duration_ns / 8);
+    solve(gpu, outputs, wanted_ns, work);
+    /* A reduction that no library would leave so long, or that no model has so short, shows that
+     * the grid was not one block for each tile. */
+    if (outputs > 0 && (work->gemm.k > 12 * sqrt(outputs) || (work->gemm.k < 8 && wanted_ns > 2e4)))
+        solve(gpu, 0, wanted_ns, work);
     work->from_shapes = false;
     double most = work->family->elements_per_thread * kernel->blocks * kernel->threads;
     if (dd_work_streams(work) && most > 0)
