@@ -79,9 +79,8 @@ void dd_work_guess(const struct dd_gpu *gpu, const struct dd_measured *kernel, s
     double latency_ns = dd_cost_constants(gpu, work)->latency_ns;
     double wanted_ns = fmax(kernel->duration_ns - latency_ns, kernel->duration_ns / 8);
     solve(gpu, outputs, wanted_ns, work);
-    /* A reduction that no library would leave so long, or that no model has so short, shows that
-     * the grid was not one block for each tile. */
-    if (outputs > 0 && (work->gemm.k > 12 * sqrt(outputs) || (work->gemm.k < 8 && wanted_ns > 2e4)))
+    /* A library would have split so long a reduction, so the blocks must loop over tiles. */
+    if (outputs > 0 && work->gemm.k > 12 * sqrt(outputs))
         solve(gpu, 0, wanted_ns, work);
     work->from_shapes = false;
     double most = work->family->elements_per_thread * kernel->blocks * kernel->threads;

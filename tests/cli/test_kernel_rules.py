@@ -130,7 +130,7 @@ def without(document, *keys):
 
 
 def test_rules_agree_with_and_without_shapes(ask, daydream, transformer, tmp_path):
-    bare = write(tmp_path, without(load(transformer), "Input Dims", "Input type"))
+    bare = write(tmp_path, without(load(transformer), "Input Dims", "Input type", "grid"))
     for scenario in ("amp", "batch from=1 to=4", "gpu name=h100-sxm"):
         assert ask(bare, scenario).step == pytest.approx(ask(transformer, scenario).step, rel=0.15)
     assert "from=N" in daydream.run("whatif", bare, "batch", "to=4", status=3).stderr
