@@ -14,7 +14,7 @@ struct dd_quantity_text dd_show_speedup(double speedup)
     struct dd_quantity_text out = {"no change"};
     double factor = speedup < 1 ? 1 / speedup : speedup;
     const char *way = speedup < 1 ? "slower" : "faster";
-    if (!(factor < 1e9))
+    if (!(factor < 1e5))
         snprintf(out.text, sizeof out.text, "far %s", way);
     else if (factor >= 1.0995)
         snprintf(out.text, sizeof out.text, "%.*fx %s", factor < 10 ? 2 : 1, factor, way);

@@ -2,6 +2,7 @@
 
 #include "report/escape.h"
 
+#include <ctype.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -73,18 +74,28 @@ __attribute__((format(printf, 2, 0))) static char *render(struct dd_page *page, 
         va_end(arguments);                                                                         \
     } while (0)
 
-/* Writes and frees `text`, with the cursor at column `from`. Lines break at spaces if they can. */
+/* A line breaks at a space if it can, and by choice not between a number and its unit. */
+static size_t line_length(const char *text, int room)
+{
+    int used;
+    size_t length = fit(text, room, &used), after_number = 0;
+    for (size_t end = length; text[length] && end > 0; end--) {
+        if (text[end] != ' ' || text[end - 1] == ' ')
+            continue;
+        if (!isdigit((unsigned char)text[end - 1]))
+            return end;
+        after_number = DD_MAX(after_number, end);
+    }
+    return after_number ? after_number : length;
+}
+
+/* Writes and frees `text`, with the cursor at column `from`. */
 static void wrap(struct dd_page *page, char *text, int from, int indent, bool bold)
 {
-    int room = DD_MAX(DD_MIN(page->width, WIDEST_PARAGRAPH) - indent, NARROWEST_COLUMN), used;
+    int room = DD_MAX(DD_MIN(page->width, WIDEST_PARAGRAPH) - indent, NARROWEST_COLUMN);
     bold &= page->styled;
     for (const char *rest = text; rest && (*rest || from); from = 0) {
-        size_t length = fit(rest, room, &used);
-        const char *space = rest[length] ? memrchr(rest, ' ', length + 1) : NULL;
-        while (space && space > rest && space[-1] == ' ')
-            space--;
-        if (space && space > rest)
-            length = (size_t)(space - rest);
+        size_t length = line_length(rest, room);
         fprintf(page->out, "%*s%s%.*s%s\n", length ? indent - from : 0, "", bold ? "\033[1m" : "",
                 (int)length, rest, bold ? "\033[0m" : "");
         rest += length + strspn(rest + length, " ");

@@ -33,7 +33,9 @@ void dd_text_bounds(struct dd_page *page, const struct dd_outcome *before,
                     const struct dd_outcome *after)
 {
     enum dd_resource was = dd_outcome_bound(before), is = dd_outcome_bound(after);
-    if (was == is)
+    if (after->step_ns == 0)
+        dd_page_say(page, 0, "No work is left in the step.");
+    else if (was == is)
         dd_page_say(page, 0, "The step is bound by %s, before and after.", dd_resource_phrases[is]);
     else
         dd_page_say(page, 0, "The step was bound by %s, and is now bound by %s.",
