@@ -91,16 +91,17 @@ local function recorded_sizes(graph, marks)
   return sizes
 end
 
--- Shares each traced all-reduce's bytes among the marks since the one before it.
+-- Shares each traced all-reduce's bytes among the marks since the one before it. Those that start
+-- together share the same marks.
 local function reduced_sizes(graph, job, marks, reductions)
-  local sizes, settled, owed = {}, 0, 0
+  local sizes, first, settled, owed = {}, 1, 0, 0
   for _, task in ipairs(graph:selection(marks) + reductions) do
     if task.on ~= "communication" then
       sizes[#sizes + 1] = 0
     else
       owed = owed + select(2, job:describe(task))
-      local first = math.min(settled + 1, #sizes)
-      for i = math.max(first, 1), #sizes do
+      first = #sizes > settled and settled + 1 or first
+      for i = first, #sizes do
         sizes[i] = sizes[i] + owed / (#sizes - first + 1)
       end
       settled, owed = #sizes, #sizes == 0 and owed or 0
@@ -170,14 +171,18 @@ end
 
 -- The gradients of `pass`: `sizes` in the order that they become ready, their `total`, its
 -- `source`, and `marks(pass)`, the tasks after which they do, in any pass. `reductions` are the
--- pass's own all-reduces, if it has any.
+-- pass's own all-reduces, and may be empty.
 function gradients.find(graph, job, pass, given, reductions)
   local marks = accumulations(pass)
   local found = { sizes = recorded_sizes(graph, marks), source = "trace", tensors = #marks }
   -- A compiled or captured backward hands over every gradient at its end, unless it is split up.
   found.compiled = #pass.kernels:select { name = "^triton_" } > 0
   found.marks = accumulations
-  if #marks == 0 or found.compiled then
+  -- A script's own hooks can also send them all before any is handed over.
+  local sent_early = #marks > 0
+    and #reductions > 1
+    and (graph:selection { marks[1] } + reductions):last() == marks[1]
+  if #marks == 0 or found.compiled or sent_early then
     found.marks = function(other)
       return gradients.weighted(other.kernels)
     end
@@ -188,7 +193,7 @@ function gradients.find(graph, job, pass, given, reductions)
       "gradients_overridden",
       ("gradients= replaces the %s that the trace shows"):format(show(sum(found.sizes), "size"))
     )
-  elseif #found.sizes == 0 and reductions and #reductions > 0 then
+  elseif #found.sizes == 0 and #reductions > 0 then
     found.sizes = reduced_sizes(graph, job, marks, reductions)
     found.extent = #found.sizes / #marks
   end

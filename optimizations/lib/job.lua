@@ -231,18 +231,18 @@ function Job:recost_all(tasks, before, change)
     task.collective = seen[collective.id]
     self:recost(task, before, change)
   end
-  if before.guessed_sizes then
-    self.graph:warn(
-      "collective_sizes_unknown",
-      "the trace has no size for some collectives, so they are sized from their times: "
-        .. "record with record_shapes=True, or PyTorch 2.3 or later"
-    )
-  end
 end
 
 -- Leaves the job for later rules, and puts it in the answer.
 function Job:publish(before)
   local graph, figures = self.graph, self.figures
+  if before.guessed_sizes then
+    graph:warn(
+      "collective_sizes_unknown",
+      "the trace has no size for some collectives, so they are sized from their times: "
+        .. "record with record_shapes=True, or PyTorch 2.3 or later"
+    )
+  end
   graph.samples = graph.samples * self.gpus / before.gpus
   graph:set("gpu_ratio", (graph:get("gpu_ratio") or 1) * self.gpus / before.gpus)
   for _, key in ipairs(KEPT) do
