@@ -269,7 +269,7 @@ function Job:publish(before)
       sources[figures.net_source]
     )
   end
-  graph:note(("%d GPUs, %d to a node; %s"):format(self.gpus, per_node, text))
+  graph:note(("GPUs: %d, %d to a node; %s"):format(self.gpus, per_node, text))
 end
 
 return Job

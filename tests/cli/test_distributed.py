@@ -13,7 +13,7 @@ EXCHANGES = ["p3", "dgc", "blueconnect", "compress-gradients", "compress-gradien
 
 @pytest.fixture(scope="module")
 def ideal(daydream, tmp_path_factory):
-    """Predicts with a user's constants by which a collective takes START_US and its ring's bytes."""
+    """Predicts with constants by which a collective takes START_US and its ring's bytes."""
     shipped = json.loads((daydream.source / "data/collectives.json").read_text())["constants"]
     values = {name: 1e-6 for name in shipped if name.endswith(("_us", "_fill"))}
     values.update({name: 1 for name in shipped if name.endswith("_efficiency")})
