@@ -30,6 +30,17 @@ static void write_lead(struct dd_page *page, const struct dd_answer *answer)
     dd_text_bounds(page, before, &best->outcome);
 }
 
+/* With the unit once, where both ends have the same. */
+static void add_range(struct dd_table *table, const struct dd_prediction *prediction)
+{
+    struct dd_quantity_text low = dd_show_quantity(DD_QUANTITY_TIME, prediction->low_ns);
+    struct dd_quantity_text high = dd_show_quantity(DD_QUANTITY_TIME, prediction->high_ns);
+    char *low_unit = strchrnul(low.text, ' ');
+    if (!strcmp(low_unit, strchrnul(high.text, ' ')))
+        *low_unit = '\0';
+    dd_table_cell(table, "%s-%s", low.text, high.text);
+}
+
 static void write_ranking(struct dd_page *page, const struct dd_advice *advice)
 {
     bool profiler = advice->unprofiled_step_ns > 0;
@@ -48,8 +59,7 @@ static void write_ranking(struct dd_page *page, const struct dd_advice *advice)
                                                                 : result->forecast.text);
         dd_table_cell(&table, "%.2fx", prediction->speedup);
         dd_table_cell(&table, "%s", DD_TIME(prediction->outcome.step_ns));
-        dd_table_cell(&table, "%s to %s", DD_TIME(prediction->low_ns),
-                      DD_TIME(prediction->high_ns));
+        add_range(&table, prediction);
         if (profiler)
             dd_table_cell(&table, "%s",
                           prediction->speedup < WORTH_SHOWING ? ""
@@ -119,7 +129,7 @@ static const char *reason_of(const struct dd_result *result)
 static void write_ceilings(struct dd_page *page, const struct dd_results *ceilings)
 {
     if (ceilings->list.count)
-        dd_page_heading(page, "Ceilings");
+        dd_page_heading(page, "Ceilings, with one side free and the other as it is");
     for (int32_t i = 0; i < ceilings->list.count; i++) {
         const struct dd_result *result = &ceilings->list.at[i];
         const struct dd_prediction *prediction = &result->forecast.prediction;
