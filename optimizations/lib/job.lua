@@ -8,6 +8,7 @@ local MiB = 1024 * 1024
 local FULL_RATE, LEAST_LOAD = 50e9, 0.2
 -- What a traced collective takes beyond this many times the model's is not the network's doing.
 local SPREAD = 1.5
+local LONGEST = 4 * 3600e9
 
 local KEPT = {
   "preset", "link", "net", "pcie", "link_latency", "net_latency", "gpus_per_node", "linked_gpus",
@@ -143,6 +144,9 @@ function Job:cost(kind, bytes, ranks, strided)
   if self.stretch > 1 then
     local inside = self.cluster:time(kind, bytes, math.min(ranks, local_ranks), local_ranks)
     time = time + (self.stretch - 1) * math.min(time, inside)
+  end
+  if time > LONGEST then
+    graph:bad_usage("a collective would take hours: check the units of gradients=, link= and net=")
   end
   local load = LEAST_LOAD + (1 - LEAST_LOAD) * math.min(1, bytes / (time + 1) * 1e9 / FULL_RATE)
   return time, 1 + (self.slowdown - 1) * load

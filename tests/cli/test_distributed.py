@@ -186,6 +186,7 @@ def test_an_exchange_and_a_resize_commute(predict, generate, rule):
         ("ddp straggler rank=8", 2, "0 to 7"),
         ("ddp cluster=dgx-h10", 2, "did you mean 'dgx-h100'"),
         ("ddp net=400", 2, "unit"),
+        ("ddp gpus=64 gradients=900TB net=1Mbit/s", 2, "check the units"),
     ],
 )
 def test_refusals_say_what_to_do(daydream, generate, scenario, status, said):
