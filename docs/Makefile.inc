@@ -15,3 +15,4 @@ EXTRA_DIST += docs/architecture.md
 EXTRA_DIST += docs/recording.md
 EXTRA_DIST += docs/distributed.md
 EXTRA_DIST += docs/performance.md
+EXTRA_DIST += docs/accuracy.md

@@ -61,7 +61,7 @@ return {
   api = 1,
   group = "job",
   summary = "Run on another GPU, with the same host",
-  how = "nothing in the script; docs/costs.md tells how to list or describe a GPU",
+  how = "nothing in the script: run it on that GPU",
   needs = { "gpu" },
   models = [[Each kernel's measured time is multiplied by the ratio of the cost model's times on the
 two GPUs, so matrix kernels follow the peak that each really reaches, and others follow memory

@@ -88,6 +88,9 @@ local function recorded_sizes(graph, marks)
   for i = #parameters, 1, -1 do
     sizes[#sizes + 1] = parameters[i].trainable and parameters[i].bytes or nil
   end
+  for i = 1, graph:get("amp-weights") == "half" and #sizes or 0 do
+    sizes[i] = sizes[i] / 2
+  end
   return sizes
 end
 

@@ -101,7 +101,7 @@ end
 -- The batch as an earlier rule left it, or as the first dimension of the model's first input.
 function samples.batch(graph)
   local known = graph:get("batch") or graph:fact("loader.batch_size")
-  if type(known) == "number" then
+  if type(known) == "number" and known >= 1 then
     return known
   end
   local first = graph:select { phase = "forward", op = "^aten::(conv[123]d|embedding|linear)$" }
