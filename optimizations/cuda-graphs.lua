@@ -110,12 +110,14 @@ local function capture(graph, region, launched)
     task.gap = math.min(task.gap, gap)
   end
   local gone, blockers = replaced_work(region)
-  if #blockers > 0 then
-    local last = region.tasks[region.launches[#region.launches]]
-    local wait = { kind = "sync", name = "cudaStreamSynchronize", duration = graph.launch_time }
-    wait.after, wait.lane, wait.waits_for = nodes:last() or last, launch.lane, "device"
-    wait.waits_for = #work > 0 and work:last().lane or wait.waits_for
-    graph:insert(wait)
+  if #blockers > 0 and #work > 0 then
+    graph:insert {
+      after = work:last(),
+      kind = "sync",
+      name = "cudaStreamSynchronize",
+      duration = graph.launch_time,
+      waits_for = work:last().lane,
+    }
   end
   return #work, gone, blockers
 end
@@ -175,9 +177,9 @@ local function apply(graph, params)
     graph:selection(blockers):release()
   end
   gone = graph:selection(gone)
-  local text = "%s GPU operations a step need %s launch(es), and %s of host work goes"
+  local text = "graph launches a step: %s, for %s GPU operations; %s of the host's work goes"
   local time = host.time(graph, gone:sum())
-  graph:note(text:format(host.count(graph, nodes), host.count(graph, graphs), time))
+  graph:note(text:format(host.count(graph, graphs), host.count(graph, nodes), time))
   gone:remove()
 end
 

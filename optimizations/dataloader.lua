@@ -24,9 +24,12 @@ end
 -- Workers start together and take as long as each other, so n of them stall every nth step.
 local function stall_cycle(graph, loading)
   local steps = loading:select({ rank = graph.ranks[1] }):group("step")
-  local mean, stalls = host.per_step(graph, loading:sum()), {}
+  local longest, stalls = 0, {}
   for _, step in ipairs(steps) do
-    stalls[#stalls + 1] = step:sum() > mean / 2 and step[1].step or nil
+    longest = math.max(longest, step:sum())
+  end
+  for _, step in ipairs(steps) do
+    stalls[#stalls + 1] = step:sum() > longest / 4 and step[1].step or nil
   end
   return #stalls >= 2 and math.floor((stalls[#stalls] - stalls[1]) / (#stalls - 1) + 0.5) or 1
 end
@@ -201,6 +204,12 @@ local function reason_to_decline(graph, loading, from, workers)
   end
 end
 
+-- Whether the graph still holds as work what was a wait for workers. Any other gain would only make
+-- that wait longer, which it takes a producer to show.
+local function sets_the_pace(graph, loading, from)
+  return from > 0 and not graph:get("dataloader.workers") and is_stalled(graph, loading)
+end
+
 local function apply(graph, params)
   if not params.workers and params.pinned == nil then
     graph:bad_usage("give workers=, pinned= or both")
@@ -212,9 +221,10 @@ local function apply(graph, params)
   local workers = params.workers or from
   local decline, why = reason_to_decline(graph, loading, from, workers)
   local copies = params.pinned ~= nil and pageable_copies(graph, params.pinned) or {}
-  if decline and #copies == 0 then
+  local paced = sets_the_pace(graph, loading, from)
+  if decline and #copies == 0 and not (paced and graph.edited) then
     return decline(graph, params.workers and why or "the batch's memory is of that kind")
-  elseif not decline then
+  elseif not decline or paced then
     change_workers(graph, loading, from, workers)
   end
   if #copies > 0 then
@@ -235,7 +245,8 @@ batch is ready. With from=0 a batch takes what the loop spent on it. With worker
 waiting, they made one batch a step between them. Workers slow each other a little, and the first
 ones slow the loop too. Without from=, the count comes from daydream-profile, from the loader's
 range, or from the cycle in which it stalls. Pinned memory makes the copy faster and frees the host
-from staging it; for non_blocking=True, add remove-syncs phase=input.]],
+from staging it; for non_blocking=True, add remove-syncs phase=input. After other rules, the traced
+number of workers shows how much of their gain the loader lets through.]],
   leaves_out = [[The machine is taken to have a core for each worker, and storage that keeps up. The
 start of an epoch is left out. Where the traced workers kept up, the trace shows only that they were
 fast enough, so an answer for fewer has a wide range.]],
@@ -266,9 +277,9 @@ fast enough, so an answer for fewer has a wide range.]],
       help = "the time between the new workers' batches, over that scaled from the traced ones",
     },
     ["busy-share"] = {
-      default = 0.5,
-      low = 0.3,
-      high = 1.8,
+      default = 0.3,
+      low = 0.25,
+      high = 3,
       help = "the share of their time that workers who kept up were busy",
     },
     ["trainer-time"] = {

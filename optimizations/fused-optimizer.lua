@@ -20,8 +20,12 @@ local NAMED = {
 -- A multi-tensor kernel gives a block at most this many elements, and takes this many tensors.
 local CHUNK, TENSORS_OF_FOREACH, TENSORS_OF_FUSED = 65536, 48, 36
 
+local function probes_of(kernels, algorithm)
+  return kernels:select { name = algorithm.probe } + kernels:select { op = algorithm.probe }
+end
+
 local function algorithm_of(graph, kernels)
-  if #kernels:select { name = ADAM.probe } == 0 then
+  if #probes_of(kernels, ADAM) == 0 then
     local decays = kernels:select { name = "MulFunctor|MulScalar|multiplies|mul_kernel" }
     return #decays > 0 and MOMENTUM or PLAIN
   end
@@ -77,7 +81,7 @@ end
 local function streaming_time(kernels)
   local time = 0
   for _, kernel in ipairs(kernels) do
-    time = time + math.max(kernel.duration - KERNEL_LATENCY, kernel.duration / 10)
+    time = time + math.max(kernel.duration - KERNEL_LATENCY, kernel.duration / 50)
   end
   return time
 end
@@ -87,7 +91,7 @@ end
 local function double_precision_time(graph, kernels, probes, elements)
   local widest = kernels:select { name = "multi_tensor.*Pointwise.*ScalarList" }
   local gpu, blocks = graph.gpu, 0
-  if #widest == 0 or #kernels:select { name = "[Ll]erp" } > 0 or not gpu.flops.fp64 then
+  if #widest == 0 or #kernels:select { name = "[Ll]erp|Ternary" } > 0 or not gpu.flops.fp64 then
     return 0
   end
   for _, probe in ipairs(probes) do
@@ -101,7 +105,7 @@ local function double_precision_time(graph, kernels, probes, elements)
 end
 
 local function fused_kernel(graph, kernels, algorithm)
-  local probes = kernels:select { name = algorithm.probe }
+  local probes = probes_of(kernels, algorithm)
   if algorithm == MOMENTUM then
     probes = probes:except { name = "[Aa]dd|plus" }
   end

@@ -48,8 +48,10 @@ local function apply(graph, params)
   local computes = graph.trace.has_gpu and "gpu" or "host"
   local before, result = replaced:select({ on = computes }):sum(), replaced
   if substitute or not params.speedup then
-    result = substitute and copy_substitute(graph, replaced, substitute) or graph:selection {}
-    replaced:remove()
+    substitute = substitute or graph:selection {}
+    local gone, elsewhere = replaced - substitute, substitute - replaced
+    result = substitute - elsewhere + copy_substitute(graph, replaced, elsewhere)
+    gone:remove()
   end
   result = result:select { on = computes }
   result:scale { speedup = params.speedup or 1 }

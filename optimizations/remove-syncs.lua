@@ -54,7 +54,7 @@ end
 return {
   api = 1,
   summary = "Stop the host from waiting for the GPU",
-  how = "keep .item(), .cpu() and synchronize() out of the step; x.to(device, non_blocking=True)",
+  how = "no .item(), .cpu() or synchronize() in the step; pinned.to(device, non_blocking=True)",
   needs = { "gpu" },
   advise = { "" },
   models = [[The training loop's synchronisations go: explicit ones, reads of a result, and the

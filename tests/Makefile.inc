@@ -61,3 +61,7 @@ EXTRA_DIST += tests/cli/recording.py tests/cli/test_profile.py tests/cli/test_pr
 EXTRA_DIST += tests/cli/test_profile_pytorch.py tests/pytorch/train.py tests/pytorch/trainer.py
 EXTRA_DIST += tests/cli/test_distributed.py
 EXTRA_DIST += tests/cli/test_kernel_rules.py
+check_PROGRAMS += tests/try-scenarios
+tests_try_scenarios_SOURCES = tests/try_scenarios.c
+EXTRA_DIST += tests/cli/test_every_rule.py
+EXTRA_DIST += tests/cli/test_host_rules.py

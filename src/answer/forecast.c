@@ -1,7 +1,21 @@
 #include "answer/forecast.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
+
+/* A wait for a loader's workers is in the graph as work, so it does not grow as the rest shrinks.
+ */
+static void doubt_gain_beside_input(struct dd_forecast *forecast, const struct dd_outcome *before)
+{
+    const struct dd_outcome *after = &forecast->prediction.outcome;
+    double input_ns = before->critical_ns[DD_RESOURCE_INPUT];
+    if (input_ns > 0.25 * before->step_ns && forecast->prediction.speedup > 1.02 &&
+        fabs(after->critical_ns[DD_RESOURCE_INPUT] / input_ns - 1) < 0.1)
+        dd_notes_add(&forecast->graph->warnings, "input_bound",
+                     "much of the step is input, which keeps its traced time. If that is a wait "
+                     "for a loader's workers, they set the pace and this gain will not show");
+}
 
 enum dd_status dd_forecast_make(struct dd_forecast *forecast, const struct dd_study *study,
                                 const struct dd_scenario *scenario, struct dd_error *err)
@@ -13,8 +27,10 @@ enum dd_status dd_forecast_make(struct dd_forecast *forecast, const struct dd_st
     if (!forecast->text || !forecast->graph)
         return dd_fail_memory(err);
     DD_TRY(dd_scenario_apply(scenario, forecast->graph, &forecast->changed, err));
-    return dd_predict(forecast->graph, &study->baseline.outcome, &forecast->prediction,
-                      &forecast->schedule, err);
+    DD_TRY(dd_predict(forecast->graph, &study->baseline.outcome, &forecast->prediction,
+                      &forecast->schedule, err));
+    doubt_gain_beside_input(forecast, &study->baseline.outcome);
+    return DD_OK;
 }
 
 #define RELEASE(array) (free((array).at), memset(&(array), 0, sizeof(array)))

@@ -4,6 +4,7 @@ import json
 from decimal import Decimal
 
 GPU_WORK = ("kernel", "gpu_memcpy", "gpu_memset")
+GPU_SIDE = (*GPU_WORK, "cuda_runtime", "ac2g")
 
 
 def load(path):
@@ -23,6 +24,10 @@ def select(document, *categories, name=""):
     ]
     assert found
     return sorted(found, key=lambda event: event["ts"])
+
+
+def drop(document, *categories):
+    document["traceEvents"] = [e for e in document["traceEvents"] if e.get("cat") not in categories]
 
 
 def shift(document, microseconds):
