@@ -112,7 +112,7 @@ struct dd_spool {
 };
 
 #define DD_EACH_RECORD(record, spool, wanted)                                                      \
-    for (const struct dd_record *record = dd_spool_next(spool, wanted, NULL); (record);            \
+    for (const struct dd_record *(record) = dd_spool_next(spool, wanted, NULL); (record);          \
          (record) = dd_spool_next(spool, wanted, record))
 
 /* Adds the whole records in `bytes`, which must outlive `spool`. False when memory runs out. */

@@ -37,8 +37,8 @@ static CUpti_BuffersCallbackCompleteFunc complete;
 static CUpti_CallbackFunc observe;
 static bool enabled[CUPTI_ACTIVITY_KIND_COUNT], observed[CUPTI_DRIVER_TRACE_CBID_SIZE];
 static bool has_system_thread_ids;
-static uint8_t *buffer;
-static size_t capacity, used, dropped, records;
+static uint8_t *current;
+static size_t capacity, used, lost, records;
 static uint32_t correlations;
 static uint64_t recordings[16], callback_ns;
 static __typeof__(cuptiActivityGetNextRecord) *real_next_record;
@@ -61,13 +61,13 @@ static uint64_t now_ns(clockid_t clock)
 
 static void hand_over(void)
 {
-    if (!buffer)
+    if (!current)
         return;
-    memmove(buffer, buffer + capacity - used, used);
+    memmove(current, current + capacity - used, used);
     uint64_t start_ns = now_ns(CLOCK_THREAD_CPUTIME_ID);
-    complete(NULL, 0, buffer, capacity, used);
+    complete(NULL, 0, current, capacity, used);
     callback_ns += now_ns(CLOCK_THREAD_CPUTIME_ID) - start_ns;
-    buffer = NULL;
+    current = NULL;
     used = 0;
 }
 
@@ -78,12 +78,12 @@ static void emit(const void *record, size_t size)
         size_t most_records;
         if (used + size > capacity)
             hand_over();
-        if (!buffer)
-            request(&buffer, &capacity, &most_records);
-        require(buffer && (uintptr_t)buffer % 8 == 0, "a buffer was refused or is misaligned");
+        if (!current)
+            request(&current, &capacity, &most_records);
+        require(current && (uintptr_t)current % 8 == 0, "a buffer was refused or is misaligned");
         used += size;
         records++;
-        memcpy(buffer + capacity - used, record, size);
+        memcpy(current + capacity - used, record, size);
     }
     pthread_mutex_unlock(&lock);
 }
@@ -208,7 +208,7 @@ void scripted_launch(uint64_t call_ns, uint64_t start_ns, uint64_t end_ns)
 
 void scripted_drop(size_t count)
 {
-    __atomic_add_fetch(&dropped, count, __ATOMIC_RELAXED);
+    __atomic_add_fetch(&lost, count, __ATOMIC_RELAXED);
 }
 
 double scripted_callback_ns(void)
@@ -235,9 +235,10 @@ CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t cbid, con
     return real_callback_name(domain, cbid, name);
 }
 
-CUptiResult cuptiActivityGetNextRecord(uint8_t *bytes, size_t size, CUpti_Activity **record)
+CUptiResult cuptiActivityGetNextRecord(uint8_t *buffer, size_t validBufferSizeBytes,
+                                       CUpti_Activity **record)
 {
-    return real_next_record(bytes, size, record);
+    return real_next_record(buffer, validBufferSizeBytes, record);
 }
 
 CUptiResult cuptiGetContextId(CUcontext context, uint32_t *contextId)
@@ -328,9 +329,9 @@ CUptiResult cuptiActivityFlushAll(uint32_t flag)
     return CUPTI_SUCCESS;
 }
 
-CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext context, uint32_t streamId, size_t *count)
+CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext context, uint32_t streamId, size_t *dropped)
 {
     (void)context, (void)streamId;
-    *count = __atomic_exchange_n(&dropped, 0, __ATOMIC_RELAXED);
+    *dropped = __atomic_exchange_n(&lost, 0, __ATOMIC_RELAXED);
     return CUPTI_SUCCESS;
 }

@@ -27,7 +27,7 @@ void scripted_memset(struct scripted_work work, uint64_t bytes);
 void scripted_event_record(struct scripted_work call, uint32_t event);
 void scripted_stream_wait(struct scripted_work call, uint32_t event);
 void scripted_stream_sync(struct scripted_work call);
-void scripted_drop(size_t records);
+void scripted_drop(size_t count);
 
 /* cudaLaunchKernel and its kernel, for a caller that has no structures. */
 void scripted_launch(uint64_t call_ns, uint64_t start_ns, uint64_t end_ns);

@@ -203,7 +203,8 @@ static void end_started(uint64_t id)
         dd_output_add(DD_RECORD_LOSS, &(int64_t){1}, 1, NULL);
 }
 
-#define NAMED(text) (&(struct nvtx_attributes){.message_type = NVTX_MESSAGE_ASCII, .message = text})
+#define NAMED(text)                                                                                \
+    (&(struct nvtx_attributes){.message_type = NVTX_MESSAGE_ASCII, .message = (text)})
 
 static int push(const struct nvtx_attributes *about)
 {

@@ -16,6 +16,14 @@ from .operators import best_call_ns
 _LAUNCHES = 50  # in a batch: all of them together must fit the launch queue
 
 
+def training_device() -> int | None:
+    """The GPU with the most tensors. Touching another would make a context on it."""
+    if not torch.cuda.is_initialized():
+        return None
+    device: int = max(range(torch.cuda.device_count()), key=torch.cuda.memory_allocated)
+    return device if torch.cuda.memory_allocated(device) else None
+
+
 class Tracer:
     """The injected library: see src/profile/inject/inject.h. Without one it does nothing."""
 
@@ -28,12 +36,12 @@ class Tracer:
         if self.library:
             self.library.daydream_hold()
 
-    def prepare(self) -> None:
+    def prepare(self, device: int | None) -> None:
         """Makes a stream and a tensor to time launches with. Loading a kernel can wait for the
         GPU, so this belongs in the first step, which loads the script's own."""
-        if self.library and torch.cuda.is_initialized():
-            stream = torch.cuda.Stream()
-            with torch.cuda.stream(stream):
+        if self.library and device is not None:
+            stream = torch.cuda.Stream(device)
+            with torch.cuda.device(device), torch.cuda.stream(stream):
                 self.probe = stream, torch.zeros(1, device="cuda")
 
     def _launch_ns(self) -> float | None:
@@ -41,7 +49,7 @@ class Tracer:
         if not self.probe:
             return None
         stream, tensor = self.probe
-        with torch.cuda.stream(stream):
+        with torch.cuda.device(stream.device), torch.cuda.stream(stream):
             return best_call_ns(tensor.zero_, _LAUNCHES)
 
     def start(self) -> float | None:
@@ -72,11 +80,11 @@ class StepClock:
     def __init__(self) -> None:
         self.ends: deque[tuple[int, Any]] = deque(maxlen=64)
 
-    def tick(self) -> None:
+    def tick(self, device: int | None) -> None:
         event = None
-        if torch.cuda.is_initialized():
+        if device is not None:
             event = torch.cuda.Event(enable_timing=True)
-            event.record()
+            event.record(torch.cuda.current_stream(device))
         self.ends.append((time.perf_counter_ns(), event))
 
     def facts(self) -> dict[str, float | str]:
@@ -89,6 +97,6 @@ class StepClock:
 
 
 def _interval_us(start_ns: int, start: Any, end_ns: int, end: Any) -> float:
-    if start and end and start.device == end.device and start.query() and end.query():
+    if start and end and start.query() and end.query():
         return float(start.elapsed_time(end)) * 1000
     return (end_ns - start_ns) / 1000

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import platform
 import sys
@@ -129,16 +130,16 @@ def version_facts() -> Facts:
     versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in _LIBRARIES}
     versions.update(python=platform.python_version(), cuda=torch.version.cuda)
     if torch.cuda.is_initialized():
-        versions["cudnn"] = torch.backends.cudnn.version()
-        if torch.distributed.is_available() and torch.distributed.is_nccl_available():
+        with contextlib.suppress(RuntimeError, AttributeError):  # A build may lack either.
+            versions["cudnn"] = torch.backends.cudnn.version()
             versions["nccl"] = ".".join(map(str, torch.cuda.nccl.version()))
     return {f"versions.{name}": str(version) for name, version in versions.items() if version}
 
 
-def allocated_bytes() -> int:
+def allocated_bytes(device: int | None) -> int:
     """What tensors hold now: on the GPU if the script uses one, else on the host."""
-    if torch.cuda.is_initialized():
-        return int(torch.cuda.memory_allocated())
+    if device is not None:
+        return int(torch.cuda.memory_allocated(device))
     tensors = live(torch.Tensor)
     tensors += [t.grad for t in tensors if type(t) is torch.nn.Parameter and t.grad is not None]
     storages = [

@@ -20,11 +20,6 @@ Function = Callable[..., Any]
 
 _PATIENCE = 8  # updates by other optimizers, after which the closing one has been given up
 
-_OWN_PROFILER = (
-    "the script's own torch.profiler needs PyTorch's profiler and CUPTI, so recording ends and "
-    "training goes on. Switch it off, or give its trace to daydream-whatif"
-)
-
 
 class StepFinder:
     """A step ends with the update of the optimizer that was the last to appear."""
@@ -101,11 +96,10 @@ def _call_after(owner: type, name: str, action: Callable[[Any], None]) -> None:
 
 
 def _yield_before(name: str, recorder: Recorder) -> None:
-    """PyTorch runs one profiler at a time, and the script's comes first."""
     start = getattr(torch.autograd.profiler, name)
 
     def patched(*args: Any, **kwargs: Any) -> Any:
-        recorder.finish(_OWN_PROFILER)
+        call_eagerly(recorder.yield_profiler)
         return start(*args, **kwargs)
 
     setattr(torch.autograd.profiler, name, patched)

@@ -21,12 +21,19 @@ import torch
 
 from . import inventory, operators
 from .eager import call_eagerly, never_compiled
-from .gpu import StepClock, Tracer
+from .gpu import StepClock, Tracer, training_device
 from .marks import Marks
 from .spool import FORMAT, Kind, Spool
 
 _RANK_VARIABLES = "RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"
 _LONGEST_LINGER_S = 10
+_OWN_PROFILER = (
+    "the script's own torch.profiler needs PyTorch's profiler and CUPTI, so recording ends and "
+    "training goes on. Switch it off, or give its trace to daydream-whatif"
+)
+_NO_GPU_FOR_PROFILER = (
+    "daydream-profile: in this run, the script's own torch.profiler will see no GPU work"
+)
 
 
 def _identity() -> tuple[int, int, str]:
@@ -48,8 +55,10 @@ class Recorder:
         self.tracer = Tracer()
         self.clock = StepClock()
         self.optimizers: list[Any] = []
+        self.device: int | None = None
         self.steps = 0
         self.finished = False
+        self.kineto_is_off_the_gpu = False
         self.busy = False  # our own code is running, so hooks and patches keep out
         self.spool: Spool | None = None
         self.marks: Marks | None = None
@@ -96,6 +105,15 @@ class Recorder:
 
         self.guarded(close)
 
+    def yield_profiler(self) -> None:
+        """PyTorch runs one profiler at a time, and the script's comes first."""
+        if self.busy:
+            return
+        self.finish(_OWN_PROFILER)
+        if self.kineto_is_off_the_gpu and torch.cuda.is_initialized():
+            print(_NO_GPU_FOR_PROFILER, file=sys.stderr)
+        self.kineto_is_off_the_gpu = False
+
     def at_exit(self) -> None:
         self.finish()
         self.tracer.wait()
@@ -129,11 +147,12 @@ class Recorder:
             return
         spool = self._spool()
         if self.steps == 1:
-            self.tracer.prepare()
+            self.device = training_device()
+            self.tracer.prepare(self.device)
         if self.marks:
             self.marks.drain()
         else:
-            self.clock.tick()
+            self.clock.tick(self.device)
         step = self.step_start_ns, now_ns, threading.get_native_id(), self.steps - 1
         if self.steps <= self.last:
             spool.add(Kind.STEP, step)
@@ -155,7 +174,8 @@ class Recorder:
             spool.add(Kind.PARAMETER, [size, trainable], name)
         spool.add_facts(inventory.version_facts() | inventory.loader_facts())
         spool.add_facts(inventory.optimizer_facts(self.optimizers) | self.clock.facts())
-        has_own_cupti = not operators.keep_kineto_off_the_gpu() and torch.cuda.is_initialized()
+        self.kineto_is_off_the_gpu = operators.keep_kineto_off_the_gpu()
+        has_own_cupti = not self.kineto_is_off_the_gpu and torch.cuda.is_initialized()
         if has_own_cupti:
             spool.add(Kind.NOTE, text="this PyTorch cannot share CUPTI, so operators are left out")
         else:
@@ -173,9 +193,10 @@ class Recorder:
 
     def _open_window(self) -> None:
         spool = self._spool()
-        spool.add_facts({"memory.start_bytes": inventory.allocated_bytes()})
+        device = training_device()
+        spool.add_facts({"memory.start_bytes": inventory.allocated_bytes(device)})
         self.window_start_ns = self.step_start_ns = time.time_ns()
-        spool.add(Kind.WINDOW, [self.window_start_ns, torch.cuda.is_initialized()])
+        spool.add(Kind.WINDOW, [self.window_start_ns, device is not None])
 
     def _unhook(self) -> None:
         if self.marks:
