@@ -4,7 +4,7 @@ max_line_length = 100
 -- What the sandbox gives to rule files.
 read_globals = {
   "cost",
-  "memory",
+  "glob",
   "ms",
   "network",
   "show",

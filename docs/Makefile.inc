@@ -16,3 +16,4 @@ EXTRA_DIST += docs/recording.md
 EXTRA_DIST += docs/distributed.md
 EXTRA_DIST += docs/performance.md
 EXTRA_DIST += docs/accuracy.md
+EXTRA_DIST += docs/memory.md docs/paper.md

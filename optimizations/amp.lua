@@ -2,6 +2,7 @@ local attention = use("attention")
 local autocast = use("autocast")
 local host = use("host")
 local kernels = use("kernels")
+local memory = use("memory")
 
 local CPU_MATRIX = "::(linear|matmul|einsum|b?mm|addmm|conv(_transpose)?[123]d|scaled_dot.*)$"
   .. "|(Addmm|Mm|Bmm|Convolution|ScaledDot.*)Backward"
@@ -17,6 +18,7 @@ local function papers_rule(graph)
   local matrix = all:select { class = kernels.MATRIX }
   matrix:scale { speedup = 3 };
   (all - matrix):scale { speedup = 2 }
+  graph:forget_memory("the paper's rule does not model it")
   graph:note("the paper's rule: matrix kernels take a third of their time, and the rest half")
 end
 
@@ -32,6 +34,7 @@ local function on_cpu(graph, dtype)
   local speedup = graph:assume("cpu-speedup")
   matrix:scale { speedup = speedup, fixed = 20 * us, assumption = "cpu-speedup" }
   graph:warn("cpu_autocast", "the gain needs AMX or AVX512-BF16; other CPUs run slower in 16 bits")
+  memory.autocast(graph)
   graph:set("amp", dtype)
 end
 
@@ -150,6 +153,11 @@ local function narrow(graph, model, params, precision, doubt)
   end
   local text = "matrix kernels and %s others a step run in %s, with %s casts"
   graph:note(text:format(host.count(graph, #streaming), precision, host.count(graph, #casts)))
+  if params.weights == "half" then
+    graph:scale_buffers { factor = 0.5 }
+  else
+    memory.autocast(graph)
+  end
   graph:set("amp", precision)
   graph:set("amp-weights", params.weights)
 end
@@ -160,6 +168,7 @@ local function to_fp8(graph, doubt)
   local linear = gemms:filter(function(task)
     return cost.work(task).batch == 1
   end)
+  graph:forget_memory("what fp8 layers save depends on the library")
   local host_time = cast_host_time(graph)
   for _, launch in ipairs(linear:launches()) do
     launch.duration = launch.duration + (launch.captured and 0 or 2 * host_time)

@@ -1,5 +1,7 @@
 local samples = use("samples")
 
+local LARGEST = 10000000
+
 -- Loading and collating take the host time for each sample, and so does staging a pageable copy.
 local function resize_input(graph, factor)
   graph:select { on = "input" }:scale { factor = factor, fixed = 20 * us }
@@ -9,19 +11,55 @@ local function resize_input(graph, factor)
   end
 end
 
+-- The peak never falls as the batch grows, so the largest that fits is found by halving.
+local function largest_batch(graph, from)
+  if not graph.has_memory then
+    graph:cannot_answer(
+      "to=max needs allocations or shapes: record with daydream-profile, or with "
+        .. "profile_memory=True"
+    )
+  end
+  local usable = graph.usable_memory
+    or graph:cannot_answer("the trace does not say how much memory there is: pass memory=, such "
+      .. "as 80GiB")
+  local low, high = 0, LARGEST
+  while low < high do
+    local middle = (low + high + 1) // 2
+    if graph:peak_memory(middle / from) <= usable then
+      low = middle
+    else
+      high = middle - 1
+    end
+  end
+  if low == 0 then
+    local text = "even a batch of 1 needs %s, and %s is usable: try checkpointing or fsdp before it"
+    graph:cannot_answer(text:format(show(graph:peak_memory(1 / from), "size"), show(usable, "size")))
+  elseif low == LARGEST then
+    graph:cannot_answer("the trace shows too little memory that grows with the batch: give to= "
+      .. "a number")
+  end
+  graph:note(("%d is the largest batch that fits in the usable %s"):format(low, show(usable, "size")))
+  return low
+end
+
 local function apply(graph, params)
   local from = graph:get("batch") or params.from or samples.batch(graph)
   if not from then
     graph:cannot_answer("the trace does not show its batch size: pass from=N")
-  elseif from == params.to then
+  elseif params.memory then
+    graph:set("memory", params.memory)
+  end
+  local to = params.to == "max" and largest_batch(graph, from) or params.to
+  graph:report("batch", to)
+  if from == to then
     return graph:already_applied(("the batch is %d"):format(from))
   end
-  local factor = params.to / from
+  local factor = to / from
   samples.resize(graph, samples.growing(graph, graph:get("batch") and 1 or from), factor)
   resize_input(graph, factor)
   graph.samples = graph.samples * factor
-  graph:set("batch", params.to)
-  graph:note(("the batch on each GPU goes from %d to %d"):format(from, params.to))
+  graph:scale_buffers { factor = factor, grows = true }
+  graph:note(("the batch on each GPU goes from %d to %d"):format(from, to))
 end
 
 return {
@@ -46,7 +84,15 @@ effect on convergence.]],
       max = 1e7,
       help = "the traced batch on each GPU; by default read from the trace's shapes",
     },
-    to = { type = "integer", min = 1, max = 1e7, required = true, help = "the new batch" },
+    to = {
+      type = "integer",
+      min = 1,
+      max = LARGEST,
+      choices = { "max" },
+      required = true,
+      help = "the new batch, or max for the largest that fits",
+    },
+    memory = { type = "size", above = 0, help = "the memory to fit in; by default the GPU's" },
   },
   assumptions = samples.assumptions,
   apply = apply,

@@ -1,6 +1,7 @@
 local Job = use("job")
 local exchange = use("exchange")
 local gradients = use("gradients")
+local memory = use("memory")
 
 -- A cast reads four bytes and writes two. PowerSGD adds the last error, copies, multiplies twice,
 -- rebuilds and subtracts: about 10 sweeps, in 5 kernels for each matrix.
@@ -26,6 +27,8 @@ local function factorise(job, passes, rank)
   exchange.each(job, { passes[1] }, function(_, _, bytes)
     total = total + bytes
   end)
+  -- The error that is fed back is as large as the gradients.
+  memory.hold(job.graph, "gradient", total)
   local matrices = math.max(#gradients.weighted(passes[1].kernels) / 2, 1)
   local share = math.min(2 * rank / math.sqrt(math.max(total, 4) / 4 / matrices), 1)
   local tasks = exchange.each(job, passes, function(pass, task, bytes)

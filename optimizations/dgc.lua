@@ -1,5 +1,6 @@
 local Job = use("job")
 local exchange = use("exchange")
+local memory = use("memory")
 
 -- Momentum and its accumulation sweep three times each, the threshold and the mask twice each.
 local SELECT_SWEEPS, SELECT_KERNELS = 10, 12
@@ -16,7 +17,7 @@ return {
   models = [[Kernels correct for momentum and select the largest values of each bucket. Sparse
 values cannot be summed on the way, so the all-reduce becomes an all-gather of every rank's values
 and indices, which grows with the job. Another kernel scatters them into the bucket.]],
-  leaves_out = "What sparsity does to convergence, its denser warm-up, and the residual's memory.",
+  leaves_out = "What sparsity does to convergence, and its denser warm-up.",
   validated = "Not validated, here or in the paper.",
   parameters = {
     density = { default = 0.001, above = 0, max = 1, help = "the share of values that is sent" },
@@ -34,6 +35,8 @@ and indices, which grows with the job. Another kernel scatters them into the buc
     if not job then
       return
     end
+    -- The momentum and the values not yet sent are each as large as the gradients.
+    memory.hold(graph, "gradient", 2 * memory.parameter_bytes(graph))
     local sent = INDEXED * params.density
     local tasks = exchange.each(job, passes, function(pass, task, bytes)
       exchange.kernel(

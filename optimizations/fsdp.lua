@@ -59,6 +59,9 @@ local function apply(graph, params)
   end
   if old_shard > 1 or job.gpus == 1 then
     resize(job, before, before.collectives, shard, old_shard)
+    if shard ~= old_shard then
+      use("memory").shard(graph, shard / old_shard, 0)
+    end
     if not hybrid and shard < job.gpus then
       add_replicas(job, shard)
     end

@@ -40,6 +40,7 @@ local function apply(graph)
   host.remove_with_operators(activations)
   norms:scale { factor = graph:assume("norm-time"), assumption = "norm-time" }
   host.note_fusion(graph, #norms + #activations, before, norms)
+  graph:forget_memory("what the restructured layers save is not modelled")
   graph:set("fuse-batchnorm", 1)
 end
 

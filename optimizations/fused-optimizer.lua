@@ -1,4 +1,5 @@
 local host = use("host")
+local memory = use("memory")
 
 local FUSED = "Fused|fused_(adam|sgd|adagrad)|(Adam|SGD|LAMB|Adagrad|NovoGrad)[A-Za-z0-9]*Functor"
   .. "|adam_cuda|kOptimizer|^triton_for_"
@@ -186,6 +187,7 @@ local function fuse_on_the_host(graph)
     return graph:does_not_apply("the step has no update like Adam's, which is what gains on a CPU")
   end
   work:scale { factor = graph:assume("cpu-time"), assumption = "cpu-time" }
+  memory.drop_update_temporaries(graph)
   graph:set("fused-optimizer", 1)
   graph:note(("the update's operators take %s a step"):format(host.time(graph, work:sum())))
 end
@@ -230,6 +232,7 @@ local function apply(graph)
     local text = "PyTorch has no fused %s; compile the optimizer's step instead"
     graph:warn("no_fused_form", text:format(absent))
   end
+  memory.drop_update_temporaries(graph)
   host.note_fusion(graph, count, time, graph:selection(made))
 end
 

@@ -1,4 +1,5 @@
 local kernels = use("kernels")
+local memory = use("memory")
 local samples = use("samples")
 
 -- Each task of the passes stands for all its repetitions, so the graph does not grow with them.
@@ -55,6 +56,7 @@ local function apply(graph, params)
   samples.resize(graph, growing, 1 / params.steps)
   repeat_passes(graph, growing, params.steps)
   add_gradients(graph, params.steps)
+  memory.split_batch(graph, params.steps)
   graph:set("micro-batches", params.steps)
   graph:note(("the batch is split in %d, with one update"):format(params.steps))
 end

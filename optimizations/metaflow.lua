@@ -52,6 +52,7 @@ local function apply(graph, params)
     local gone, elsewhere = replaced - substitute, substitute - replaced
     result = substitute - elsewhere + copy_substitute(graph, replaced, elsewhere)
     gone:remove()
+    graph:forget_memory("the substitute's is not modelled")
   end
   result = result:select { on = computes }
   result:scale { speedup = params.speedup or 1 }

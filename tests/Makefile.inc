@@ -65,3 +65,4 @@ check_PROGRAMS += tests/try-scenarios
 tests_try_scenarios_SOURCES = tests/try_scenarios.c
 EXTRA_DIST += tests/cli/test_every_rule.py
 EXTRA_DIST += tests/cli/test_host_rules.py
+EXTRA_DIST += tests/cli/test_memory.py

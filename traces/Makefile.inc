@@ -9,3 +9,9 @@ example-traces: tests/generate-trace$(EXEEXT)
 	$(call write_example,synthetic-cnn,--model=cnn --layers=6 --batch=32 --optimizer=foreach)
 	$(call write_example,synthetic-transformer,--model=transformer --layers=3 --batch=12 --optimizer=per-tensor)
 .PHONY: example-traces
+
+EXTRA_DIST += traces/cpu scripts/campaign/memory.py scripts/accuracy_memory.py
+memory-pairs: all
+	OMP_NUM_THREADS=1 CUDA_VISIBLE_DEVICES= $${PYTHON:-python3} -B $(srcdir)/scripts/campaign/memory.py \
+		./daydream-profile $(srcdir)/traces/cpu
+.PHONY: memory-pairs

@@ -1,5 +1,6 @@
 -- Finds unfused attention, and chooses and costs the fused kernel that PyTorch would run.
 local kernels = use("kernels")
+local memory = use("memory")
 
 local attention = {}
 
@@ -183,7 +184,11 @@ end
 
 -- Puts one kernel, and one operator's host time, in the place of each. Returns the new kernels.
 function attention.fuse(graph, found, precision, wish)
-  local fused, chosen = {}, {}
+  local fused, chosen, groups = {}, {}, {}
+  for i, one in ipairs(found) do
+    groups[i] = one.tasks
+  end
+  memory.drop_scores(graph, groups)
   for _, one in ipairs(found) do
     local work = one.work
     work.precision = precision or work.precision

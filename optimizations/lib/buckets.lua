@@ -2,6 +2,7 @@
 -- all-reduced once full, and they are copied back when backward ends.
 local Channel = use("channel")
 local gradients = use("gradients")
+local memory = use("memory")
 
 local buckets = {}
 
@@ -162,6 +163,9 @@ function buckets.apply(job, before, params)
     else
       add(job, channel, pass, found, list, wrapped)
     end
+  end
+  if #old == 0 and not wrapped then
+    memory.hold(graph, "gradient", found.total)
   end
   graph:report("gradient_bytes", found.total, "bytes")
   graph:report("buckets", #list)

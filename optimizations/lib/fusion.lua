@@ -1,5 +1,6 @@
 -- Fuses chains of kernels that memory bounds, as a compiler does.
 local host = use("host")
+local memory = use("memory")
 
 local fusion = {}
 
@@ -143,6 +144,7 @@ function fusion.fuse(graph, candidates, doubt)
   made = graph:selection(made)
   made:scale { factor = graph:assume("kernel-time"), assumption = "kernel-time", share = doubt }
   host.remove_with_operators(graph:selection(gone))
+  memory.drop_fused(graph)
   host.note_fusion(graph, #candidates, before, made)
   graph:set("kernels-fused", 1)
   return true

@@ -4,11 +4,15 @@ local selector = {}
 local described = {
   on = {
     choices = words.on,
-    help = "gpu takes in communication, and host takes in input; only unexplained reaches unexplained waits",
+    help = "gpu takes in communication, and host takes in input; only unexplained reaches "
+      .. "unexplained waits",
   },
   class = { choices = words.class, help = "a kernel class" },
   phase = { choices = words.phase, help = "a phase of the step" },
-  layer = { type = "glob", help = "a layer, or a module around it, as daydream-explain --by layer names them" },
+  layer = {
+    type = "glob",
+    help = "a layer, or a module around it, as daydream-explain --by layer names them",
+  },
   range = { type = "glob", help = "a record_function or NVTX range around the work" },
   op = { type = "regex", help = "an operator around the work" },
   name = { type = "regex", help = "a kernel's or a call's name" },
@@ -36,7 +40,8 @@ end
 
 function selector.matches_nothing(graph, typed)
   graph:does_not_apply(
-    typed .. " matches nothing in the steps used; daydream-explain --by lists the names in this trace"
+    typed
+      .. " matches nothing in the steps used; daydream-explain --by lists the names in this trace"
   )
 end
 

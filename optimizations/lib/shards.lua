@@ -2,6 +2,7 @@
 -- each direction, and its gradients are reduce-scattered after.
 local Channel = use("channel")
 local gradients = use("gradients")
+local memory = use("memory")
 
 local shards = {}
 
@@ -192,6 +193,7 @@ function shards.apply(job, before, params, shard)
     local old = pass.collectives:filter(gradients.reduces)
     old:remove()
   end
+  memory.shard(graph, shard, math.max(0, table.unpack(bytes)))
   graph:select({ op = "reducer::" }):remove()
   graph:select({ name = "^copy (gradients to bucket|bucket to gradients)$" }):remove()
   graph:report("gradient_bytes", found.total, "bytes")

@@ -7,3 +7,4 @@ libdaydream_a_SOURCES += src/answer/comparison.c src/answer/comparison.h
 libdaydream_a_SOURCES += src/answer/forecast.c src/answer/forecast.h
 libdaydream_a_SOURCES += src/answer/study.c src/answer/study.h
 libdaydream_a_SOURCES += src/answer/efficiency.c src/answer/efficiency.h
+libdaydream_a_SOURCES += src/answer/footprint.c src/answer/footprint.h

@@ -49,6 +49,7 @@ enum dd_status dd_answer_explain(struct dd_answer *answer, const enum dd_groupin
     DD_TRY(
         dd_efficiency_make(&answer->efficiency, study->loop, study->baseline.outcome.step_ns, err));
     DD_TRY(dd_communication_make(&answer->communication, study->loop, &study->baseline, err));
+    DD_TRY(dd_footprint_make(&answer->footprint, study->loop, err));
     return compare(answer, by, err);
 }
 
@@ -77,6 +78,7 @@ void dd_answer_clear(struct dd_answer *answer)
         dd_comparison_clear(&answer->comparisons.at[i]);
     for (int32_t i = 0; i < answer->breakdowns.count; i++)
         dd_breakdown_clear(&answer->breakdowns.at[i]);
+    free(answer->footprint.layers.at);
     free(answer->comparisons.at);
     free(answer->breakdowns.at);
     free(answer->warnings.list.at);

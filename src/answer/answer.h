@@ -6,6 +6,7 @@
 #include "answer/communication.h"
 #include "answer/comparison.h"
 #include "answer/efficiency.h"
+#include "answer/footprint.h"
 
 /* Zeroed is empty. Load `study`, and `against` if there is one, then ask one question. */
 struct dd_answer {
@@ -16,6 +17,7 @@ struct dd_answer {
     DD_ARRAY(struct dd_breakdown) breakdowns; /* the one asked for comes first */
     struct dd_efficiency efficiency;
     struct dd_communication communication;
+    struct dd_footprint footprint;
     /* dd_answer_predict and dd_answer_advise */
     struct dd_forecast forecast; /* its `graph` is NULL when there is none */
     bool advised;

@@ -1,10 +1,13 @@
 #include "answer/forecast.h"
 
+#include "answer/footprint.h"
+
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* A wait for a loader's workers is in the graph as work, so it does not grow as the rest shrinks.
+/* A wait for a loader's workers is in the graph as work, so it does not grow as the rest
+ * shrinks.
  */
 static void doubt_gain_beside_input(struct dd_forecast *forecast, const struct dd_outcome *before)
 {
@@ -30,6 +33,9 @@ enum dd_status dd_forecast_make(struct dd_forecast *forecast, const struct dd_st
     DD_TRY(dd_predict(forecast->graph, &study->baseline.outcome, &forecast->prediction,
                       &forecast->schedule, err));
     doubt_gain_beside_input(forecast, &study->baseline.outcome);
+    dd_footprint_check_fit(forecast->graph, study->loop,
+                           forecast->prediction.outcome.peak_memory_bytes,
+                           study->baseline.outcome.peak_memory_bytes);
     return DD_OK;
 }
 

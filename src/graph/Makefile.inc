@@ -14,3 +14,4 @@ libdaydream_a_SOURCES += src/graph/streams.c
 libdaydream_a_SOURCES += src/graph/ranks.c
 libdaydream_a_SOURCES += src/graph/loop.c
 libdaydream_a_SOURCES += src/graph/select.c src/graph/select.h
+libdaydream_a_SOURCES += src/graph/buffers.c src/graph/buffers.h src/graph/saved.c

@@ -180,6 +180,7 @@ static bool build_rank(struct dd_builder *builder, int32_t rank)
 {
     struct cursors cursors = {0};
     builder->rank = rank;
+    builder->allocation = 0;
     builder->optimizer_step = INT32_MIN;
     builder->streams.count = builder->chains.count = 0;
     if (add_lanes(builder, &cursors))
@@ -211,7 +212,9 @@ static bool build(struct dd_builder *builder)
     }
     /* Growing by copies would cost more than the sweep itself. */
     int64_t expected = 4 * (int64_t)trace->operations.count + trace->scopes.count / 2 + 16;
-    if (!dd_array_reserve(builder->graph->tasks, expected) || !dd_builder_measure(builder))
+    builder->graph->allocation_tasks = allocate_indices(trace->allocations.count);
+    if (!builder->graph->allocation_tasks || !dd_array_reserve(builder->graph->tasks, expected) ||
+        !dd_builder_measure(builder))
         return false;
     for (int32_t rank = 0; rank < trace->ranks.count; rank++)
         if (!build_rank(builder, rank))

@@ -59,6 +59,7 @@ struct dd_builder {
     int32_t rank;
     DD_ARRAY(struct dd_stream) streams;
     DD_ARRAY(struct dd_chain) chains;
+    int32_t allocation;     /* the first with no task yet */
     int32_t optimizer_step; /* the latest whose optimizer has its edges from collectives */
 };
 

@@ -10,6 +10,9 @@ const char *const dd_task_kind_words[] = {"host",   "launch", "sync",        "ke
 const char *const dd_resource_words[] = {"gpu",   "host",        "communication",
                                          "input", "unexplained", NULL};
 
+const char *const dd_buffer_role_words[] = {"parameter",  "gradient",  "optimizer-state",
+                                            "activation", "temporary", NULL};
+
 struct dd_graph *dd_graph_new(const struct dd_trace *trace)
 {
     struct dd_graph *graph = malloc(sizeof *graph);
@@ -75,6 +78,7 @@ void dd_graph_free(struct dd_graph *graph)
     free(graph->edges.at);
     free(graph->collectives.at);
     free(graph->buffers.at);
+    free(graph->allocation_tasks);
     free(graph->assumptions.at);
     free(graph->dependences.at);
     free(graph->settings.at);
@@ -113,6 +117,16 @@ static int32_t innermost(const struct dd_trace *trace, int32_t scope, enum dd_sc
 {
     while (scope != DD_NONE && trace->scopes.at[scope].kind != kind)
         scope = trace->scopes.at[scope].parent;
+    return scope;
+}
+
+int32_t dd_task_top_operator(const struct dd_graph *graph, const struct dd_task *task)
+{
+    const struct dd_scope *scopes = graph->trace->scopes.at;
+    int32_t scope = innermost(graph->trace, task->scope, DD_SCOPE_OPERATOR);
+    while (scope != DD_NONE && scopes[scope].parent != DD_NONE &&
+           scopes[scopes[scope].parent].kind == DD_SCOPE_OPERATOR)
+        scope = scopes[scope].parent;
     return scope;
 }
 

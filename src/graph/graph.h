@@ -96,11 +96,17 @@ enum dd_buffer_role {
     DD_BUFFER_ROLE_COUNT
 };
 
+extern const char *const dd_buffer_role_words[];
+
+/* PyTorch's allocator hands memory out as the host asks, so a buffer lives between two places in
+ * program order, whatever the schedule. A graph with no buffers does not know its memory. */
 struct dd_buffer {
     int64_t bytes;
-    int32_t allocated_by, freed_by; /* tasks; DD_NONE for before and after the graph */
+    int32_t allocated_by, freed_by;       /* tasks; DD_NONE for before and after the graph */
+    int32_t allocated_order, freed_order; /* among the events of those tasks; lowest first */
     int32_t rank, layer;
-    uint8_t role, precision;
+    uint8_t role;
+    bool grows; /* in proportion to the batch */
 };
 
 /* Something that a rule took to be true. Four times in five, the tasks that depend on it should
@@ -133,6 +139,7 @@ struct dd_graph {
     DD_ARRAY(struct dd_edge) edges;
     DD_ARRAY(struct dd_collective) collectives;
     DD_ARRAY(struct dd_buffer) buffers;
+    int32_t *allocation_tasks; /* by the trace's allocation, until the loop is closed */
     DD_ARRAY(struct dd_assumption) assumptions;
     DD_ARRAY(struct dd_dependence) dependences;
     DD_ARRAY(struct dd_setting) settings;
@@ -193,5 +200,8 @@ static inline int32_t dd_task_rank(const struct dd_graph *graph, const struct dd
  * ranges that the main thread has open while it waits. */
 int32_t dd_task_scope(const struct dd_graph *graph, const struct dd_task *task,
                       enum dd_scope_kind kind);
+
+/* The outermost of the operators that are directly around one another there, or DD_NONE. */
+int32_t dd_task_top_operator(const struct dd_graph *graph, const struct dd_task *task);
 
 #endif

@@ -41,6 +41,29 @@ static void set_owner(const struct dd_trace *trace, struct dd_task *task, int32_
     task->phase = trace->scopes.at[scope].phase;
 }
 
+/* A scope that ends before a call, such as zero_grad or a step's logging, is no part of its phase.
+ */
+static bool leads_up_to(const struct dd_trace *trace, int32_t scope, const struct dd_call *call)
+{
+    return scope == DD_NONE ||
+           (!is_operator(trace, scope) && trace->scopes.at[scope].end_ns > call->start_ns);
+}
+
+/* Gives `task` the rank's allocations up to the chain's present. */
+static void claim_allocations(struct dd_builder *builder, const struct dd_chain *chain,
+                              int32_t task)
+{
+    const struct dd_trace *trace = builder->trace;
+    for (; chain == builder->chains.at && builder->allocation < trace->allocations.count;
+         builder->allocation++) {
+        const struct dd_allocation *allocation = &trace->allocations.at[builder->allocation];
+        if (allocation->time_ns >= chain->now_ns)
+            break;
+        if (trace->lanes.at[allocation->lane].rank == builder->rank)
+            builder->graph->allocation_tasks[builder->allocation] = task;
+    }
+}
+
 /* Time in an operator belongs to the inner operator whose call it leads up to, or has just made.
  * Where no scope gives a phase, the coming call does. */
 static struct dd_task describe_work(const struct dd_trace *trace, const struct dd_chain *chain,
@@ -56,7 +79,7 @@ static struct dd_task describe_work(const struct dd_trace *trace, const struct d
             owner = chain->last_operator;
     }
     set_owner(trace, &task, owner);
-    if (task.phase == DD_PHASE_OTHER && next && !is_operator(trace, owner))
+    if (task.phase == DD_PHASE_OTHER && next && leads_up_to(trace, owner, next))
         task.phase = next->phase;
     task.outer = piece->outer;
     task.step = chain->step;
@@ -96,6 +119,7 @@ void dd_chain_work(struct dd_builder *builder, struct dd_chain *chain, int64_t u
         } else {
             chain->last_task = dd_builder_emit(builder, &task);
         }
+        claim_allocations(builder, chain, chain->last_task);
     }
 }
 
@@ -118,5 +142,7 @@ int32_t dd_chain_emit(struct dd_builder *builder, struct dd_chain *chain, enum d
     task.duration_ns = DD_MAX(until_ns - chain->now_ns, 0);
     chain->now_ns += task.duration_ns;
     chain->last_operator = call->scope;
-    return chain->last_task = dd_builder_emit(builder, &task);
+    chain->last_task = dd_builder_emit(builder, &task);
+    claim_allocations(builder, chain, chain->last_task);
+    return chain->last_task;
 }

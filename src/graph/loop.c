@@ -1,4 +1,5 @@
 /* From the whole trace's graph to a loop of the steps used. */
+#include "graph/buffers.h"
 #include "graph/edit.h"
 #include "graph/work.h"
 
@@ -55,6 +56,17 @@ static void keep_edges(struct dd_graph *graph, const struct cut *cut)
     graph->edges.count = count;
 }
 
+static void keep_allocations(struct dd_graph *graph, const struct cut *cut)
+{
+    for (int32_t i = 0; i < graph->trace->allocations.count; i++) {
+        int32_t *task = &graph->allocation_tasks[i];
+        if (*task == DD_NONE || graph->tasks.at[*task].step > graph->trace->last_step)
+            *task = DD_AFTER_LOOP;
+        else
+            *task = cut->new_id[*task];
+    }
+}
+
 /* `renumbered` holds, by collective, one more than its new index. */
 static bool keep_tasks(struct dd_graph *graph, const struct cut *cut, int32_t *renumbered)
 {
@@ -105,6 +117,7 @@ enum dd_status dd_graph_close_loop(struct dd_graph *graph, struct dd_error *err)
     int32_t *seen = cut.first + lanes + 1;
     number_tasks(graph, &cut, seen);
     keep_edges(graph, &cut);
+    keep_allocations(graph, &cut);
     bool kept = keep_tasks(graph, &cut, seen + lanes);
     free(room);
     if (!kept)
@@ -113,5 +126,6 @@ enum dd_status dd_graph_close_loop(struct dd_graph *graph, struct dd_error *err)
     graph->step_count = graph->trace->last_step - graph->trace->first_step + 1;
     for (int32_t lane = 0; lane < lanes; lane++)
         graph->lanes.at[lane].ready_ns = 0;
-    return dd_graph_estimate_work(graph, err);
+    DD_TRY(dd_graph_estimate_work(graph, err));
+    return dd_graph_find_buffers(graph) ? DD_OK : dd_fail_memory(err);
 }

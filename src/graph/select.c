@@ -42,11 +42,16 @@ static void close_pattern(struct pattern *pattern)
     free(pattern->verdicts);
 }
 
+bool dd_glob_matches(const char *glob, const char *name)
+{
+    return !strcmp(glob, name) || !fnmatch(glob, name, 0);
+}
+
 static bool fits(struct pattern *pattern, const struct dd_graph *graph, dd_name name)
 {
     if (!pattern->verdicts[name]) {
         const char *text = dd_graph_text(graph, name);
-        bool yes = pattern->glob ? !strcmp(pattern->glob, text) || !fnmatch(pattern->glob, text, 0)
+        bool yes = pattern->glob ? dd_glob_matches(pattern->glob, text)
                                  : !regexec(&pattern->regex, text, 0, NULL, 0);
         pattern->verdicts[name] = 1 + yes;
     }

@@ -15,6 +15,9 @@ struct dd_filter {
     int64_t rank, stream, step, lane; /* rank and stream by the trace's own numbers */
 };
 
+/* A name also matches itself, whatever brackets it holds. */
+bool dd_glob_matches(const char *glob, const char *name);
+
 /* Keeps those of the `*count` tasks that match, or with `invert` those that do not. */
 enum dd_status dd_graph_select(const struct dd_graph *graph, const struct dd_filter *filter,
                                bool invert, int32_t *tasks, int32_t *count, struct dd_error *err);

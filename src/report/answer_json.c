@@ -282,9 +282,32 @@ static void add_communication(struct dd_json object, const struct dd_communicati
     dd_json_microseconds(straggler, "excess_us", explained ? communication->excess_ns : NAN);
 }
 
+static void add_footprint(struct dd_json object, const struct dd_footprint *footprint)
+{
+    dd_json_number(object, "capacity_bytes",
+                   footprint->capacity_bytes > 0 ? footprint->capacity_bytes : NAN);
+    struct dd_json roles = dd_json_array(object, "by_role"),
+                   layers = dd_json_array(object, "by_layer");
+    for (int role = 0; role < DD_BUFFER_ROLE_COUNT; role++) {
+        struct dd_json item = dd_json_object(roles, NULL);
+        dd_json_string(item, "name", dd_buffer_role_words[role]);
+        dd_json_number(item, "bytes", (double)footprint->role_bytes[role]);
+    }
+    for (int32_t i = 0; i < footprint->layers.count; i++) {
+        const struct dd_holding *holding = &footprint->layers.at[i];
+        struct dd_json item = dd_json_object(layers, NULL);
+        dd_json_string(item, "name", holding->name ? holding->name : DD_UNATTRIBUTED);
+        dd_json_number(item, "bytes", (double)holding->bytes);
+    }
+}
+
 static void add_explanation(struct dd_json object, const struct dd_answer *answer)
 {
     add_breakdown(object, &answer->breakdowns.at[0]);
+    if (answer->footprint.peak.bytes != DD_NONE)
+        add_footprint(dd_json_object(object, "memory"), &answer->footprint);
+    else
+        dd_json_string(object, "memory", NULL);
     if (answer->efficiency.operators.count)
         add_efficiency(dd_json_object(object, "efficiency"), &answer->efficiency);
     else

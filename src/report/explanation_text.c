@@ -115,6 +115,36 @@ static void write_efficiency(struct dd_page *page, const struct dd_efficiency *e
     dd_text_more_rows(page, efficiency->operators.count - limit);
 }
 
+static void write_holding(struct dd_table *table, const char *name, int64_t bytes,
+                          int64_t peak_bytes)
+{
+    dd_table_cell(table, "%s", name ? name : DD_UNATTRIBUTED);
+    dd_table_cell(table, "%s", DD_SIZE((double)bytes));
+    dd_table_cell(table, "%s", DD_SHARE((double)bytes / (double)peak_bytes));
+}
+
+static void write_footprint(struct dd_page *page, const struct dd_footprint *footprint,
+                            const struct dd_graph *loop, int32_t limit)
+{
+    static const char *const roles[] = {"parameters", "gradients", "optimizer state",
+                                        "saved activations", "temporaries and other"};
+    const struct dd_memory_peak *peak = &footprint->peak;
+    const char *phase =
+        peak->task == DD_NONE ? "other" : dd_phase_words[loop->tasks.at[peak->task].phase];
+    dd_page_heading(page, "Alive at the peak of %s memory, %s, in the %s phase",
+                    loop->trace->operations.count ? "GPU" : "host", DD_SIZE((double)peak->bytes),
+                    phase);
+    struct dd_table table = {.page = page, .layout = "lrr"};
+    for (int role = 0; role < DD_BUFFER_ROLE_COUNT; role++)
+        write_holding(&table, roles[role], footprint->role_bytes[role], peak->bytes);
+    dd_table_titles(&table, "||");
+    for (int32_t i = 0; i < DD_MIN(footprint->layers.count, limit); i++)
+        write_holding(&table, footprint->layers.at[i].name, footprint->layers.at[i].bytes,
+                      peak->bytes);
+    dd_table_finish(&table);
+    dd_text_more_rows(page, footprint->layers.count - limit);
+}
+
 void dd_text_explanation(struct dd_page *page, const struct dd_answer *answer, int32_t top)
 {
     const struct dd_outcome *outcome = &answer->study.baseline.outcome;
@@ -136,6 +166,9 @@ void dd_text_explanation(struct dd_page *page, const struct dd_answer *answer, i
     if (answer->efficiency.operators.count &&
         (overview || answer->breakdowns.at[0].by == DD_BY_OPERATOR))
         write_efficiency(page, &answer->efficiency, limit);
+    if (answer->footprint.peak.bytes > 0 &&
+        (overview || answer->breakdowns.at[0].by == DD_BY_LAYER))
+        write_footprint(page, &answer->footprint, answer->study.loop, limit);
     if (overview && answer->communication.present)
         dd_text_communication(page, &answer->communication, outcome, top);
 }

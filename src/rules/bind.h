@@ -59,6 +59,9 @@ void dd_set_integer(lua_State *lua, const char *key, int64_t number);
 void dd_set_text(lua_State *lua, const char *key, const char *text);
 void dd_set_flag(lua_State *lua, const char *key, bool flag);
 
+/* The index of the rank whose number the table at `index` has as `rank`; by default the first. */
+int32_t dd_rank_field(lua_State *lua, int index);
+
 /* Ends the rule unless `succeeded`, which is false when memory ran out. */
 void dd_check_memory(lua_State *lua, bool succeeded);
 
@@ -105,6 +108,7 @@ void dd_bind_selections(lua_State *lua);
 void dd_bind_edits(lua_State *lua);
 void dd_bind_trace(lua_State *lua);
 void dd_bind_answer(lua_State *lua);
+void dd_bind_memory(lua_State *lua);
 void dd_bind_network(lua_State *lua);
 void dd_bind_passes(lua_State *lua);
 void dd_bind_cost(lua_State *lua);

@@ -147,6 +147,33 @@ static int move(lua_State *lua)
     return return_self(lua);
 }
 
+/* Returns the copies, and a table from each task to its copy. */
+static int copy(lua_State *lua)
+{
+    const struct dd_selection *selection = dd_check_selection(lua, 1);
+    dd_lua_check_keys(lua, 2, (const char *const[]){"after", "before", NULL}, "key of copy");
+    struct position position = check_position(lua, 2);
+    struct dd_graph *graph = dd_run_of(lua)->graph;
+    struct dd_selection *copies = dd_push_selection(lua, selection->count);
+    lua_createtable(lua, 0, selection->count);
+    dd_sandbox_charge(lua, 2 * (int64_t)sizeof(struct dd_task) * selection->count);
+    for (int32_t i = 0; i < selection->count; i++) {
+        struct dd_task task = graph->tasks.at[selection->tasks[i]];
+        task.step = graph->tasks.at[position.anchor].step;
+        task.collective = DD_NONE;
+        dd_push_task(lua, task.launch);
+        if (lua_rawget(lua, -2) != LUA_TNIL)
+            task.launch = dd_check_task(lua, -1);
+        lua_pop(lua, 1);
+        position.after = dd_graph_insert(graph, position.after, &task);
+        dd_check_memory(lua, position.after != DD_NONE);
+        dd_push_task(lua, selection->tasks[i]);
+        dd_push_task(lua, copies->tasks[copies->count++] = position.after);
+        lua_rawset(lua, -3);
+    }
+    return 2;
+}
+
 static int32_t add_lane(lua_State *lua, int32_t rank, enum dd_lane_role role, const char *name)
 {
     struct dd_graph *graph = dd_run_of(lua)->graph;
@@ -291,16 +318,22 @@ static int edges(lua_State *lua)
     return 1;
 }
 
-static int lane(lua_State *lua)
+int32_t dd_rank_field(lua_State *lua, int index)
 {
     const struct dd_trace *trace = dd_run_of(lua)->graph->trace;
-    dd_lua_check_keys(lua, 2, (const char *const[]){"name", "kind", "rank", NULL}, "key of lane");
-    int32_t number = (int32_t)dd_amount_field(lua, 2, "rank", 2e9, trace->ranks.at[0].number),
+    int32_t number = (int32_t)dd_amount_field(lua, index, "rank", 2e9, trace->ranks.at[0].number),
             rank = 0;
     while (rank < trace->ranks.count && trace->ranks.at[rank].number != number)
         rank++;
     if (rank == trace->ranks.count)
         dd_lua_error(lua, "the trace has no rank %d", number);
+    return rank;
+}
+
+static int lane(lua_State *lua)
+{
+    dd_lua_check_keys(lua, 2, (const char *const[]){"name", "kind", "rank", NULL}, "key of lane");
+    int32_t rank = dd_rank_field(lua, 2);
     bool thread =
         lua_getfield(lua, 2, "kind") != LUA_TNIL &&
         dd_lua_word(lua, -1, (const char *const[]){"stream", "thread", NULL}, "kind of lane");
@@ -331,9 +364,9 @@ static int schedule(lua_State *lua)
 void dd_bind_edits(lua_State *lua)
 {
     static const luaL_Reg methods[] = {
-        {"set", set},         {"scale", scale},       {"remove", remove_tasks},
-        {"release", release}, {"detach", detach},     {"fuse", fuse},
-        {"move", move},       {"schedule", schedule}, {NULL, NULL}};
+        {"set", set},           {"scale", scale}, {"remove", remove_tasks}, {"release", release},
+        {"detach", detach},     {"fuse", fuse},   {"move", move},           {"copy", copy},
+        {"schedule", schedule}, {NULL, NULL}};
     static const luaL_Reg of_graph[] = {
         {"insert", insert}, {"edge", edge}, {"edges", edges}, {"lane", lane}, {NULL, NULL}};
     dd_bind_selection_methods(lua, methods);

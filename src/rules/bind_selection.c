@@ -412,6 +412,12 @@ static int selection_to_text(lua_State *lua)
     return 1;
 }
 
+static int glob(lua_State *lua)
+{
+    lua_pushboolean(lua, dd_glob_matches(luaL_checkstring(lua, 1), luaL_checkstring(lua, 2)));
+    return 1;
+}
+
 void dd_bind_selections(lua_State *lua)
 {
     static const luaL_Reg metamethods[] = {
@@ -437,4 +443,5 @@ void dd_bind_selections(lua_State *lua)
     lua_pop(lua, 1);
     dd_bind_selection_methods(lua, methods);
     dd_bind_graph_methods(lua, makers);
+    lua_register(lua, "glob", glob);
 }

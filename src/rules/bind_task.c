@@ -1,5 +1,6 @@
 /* A task's fields. */
 #include "base/text.h"
+#include "graph/buffers.h"
 #include "rules/bind.h"
 
 #include <math.h>
@@ -37,6 +38,7 @@ enum field {
     OP,
     OPERATOR,
     TOP_OPERATOR,
+    TWIN,
     RANGE,
     SCOPE,
     LINE,
@@ -54,8 +56,8 @@ static const char *const fields[] = {
     "size",      "gap",          "latency",  "lane",      "layer_id", "launch",     "waits_for",
     "direction", "pageable",     "captured", "priority",  "step",     "collective", "id",
     "kind",      "on",           "removed",  "rank",      "stream",   "layer",      "op",
-    "operator",  "top_operator", "range",    "scope",     "line",     "previous",   "next",
-    "blocks",    "threads",      "start",    "finish",    "critical", NULL};
+    "operator",  "top_operator", "twin",     "range",     "scope",    "line",       "previous",
+    "next",      "blocks",       "threads",  "start",     "finish",   "critical",   NULL};
 
 void dd_push_task(lua_State *lua, int32_t task)
 {
@@ -87,16 +89,6 @@ static void push_scope_name(lua_State *lua, const struct dd_graph *graph, int32_
 {
     lua_pushstring(
         lua, scope == DD_NONE ? NULL : dd_graph_text(graph, graph->trace->scopes.at[scope].name));
-}
-
-static int32_t top_operator(const struct dd_graph *graph, const struct dd_task *task)
-{
-    const struct dd_scope *scopes = graph->trace->scopes.at;
-    int32_t scope = dd_task_scope(graph, task, DD_SCOPE_OPERATOR);
-    while (scope != DD_NONE && scopes[scope].parent != DD_NONE &&
-           scopes[scopes[scope].parent].kind == DD_SCOPE_OPERATOR)
-        scope = scopes[scope].parent;
-    return scope;
 }
 
 static bool is_users_frame(const char *name)
@@ -180,7 +172,9 @@ static void push_context(lua_State *lua, const struct dd_graph *graph, int32_t i
     else if (field == OPERATOR)
         push_index(lua, dd_task_scope(graph, task, DD_SCOPE_OPERATOR));
     else if (field == TOP_OPERATOR)
-        push_index(lua, top_operator(graph, task));
+        push_index(lua, dd_task_top_operator(graph, task));
+    else if (field == TWIN)
+        push_index(lua, dd_task_twin(graph, task));
     else if (field == SCOPE)
         push_index(lua, task->scope);
     else if (field == LINE)

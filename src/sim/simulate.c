@@ -1,4 +1,5 @@
 #include "sim/engine.h"
+#include "sim/memory.h"
 
 #include <stdlib.h>
 
@@ -6,8 +7,10 @@ enum dd_status dd_engine_schedule(struct dd_engine *engine, struct dd_schedule *
                                   struct dd_error *err)
 {
     const struct dd_graph *graph = engine->plan.graph;
+    struct dd_memory_peak peak;
+    DD_TRY(dd_memory_find_peak(graph, 1, &peak, NULL, NULL, err));
     struct dd_schedule made = {
-        .outcome = {.step_ns = dd_engine_settle(engine), .peak_memory_bytes = DD_NONE},
+        .outcome = {.step_ns = dd_engine_settle(engine), .peak_memory_bytes = peak.bytes},
         .start_ns = dd_allocate(graph->tasks.count, sizeof *made.start_ns),
         .end_ns = dd_allocate(graph->tasks.count, sizeof *made.end_ns),
         .critical_ns = dd_allocate(graph->tasks.count, sizeof *made.critical_ns),

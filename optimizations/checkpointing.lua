@@ -1,0 +1,130 @@
+local passes = use("passes")
+
+-- Keys for passes.find: the outermost layer that matches, around each task.
+local function matching(graph, pattern)
+  local layers, inside = graph:layers(), {}
+  local matches = {}
+  for id = 0, #layers do
+    matches[id] = layers[id] and glob(pattern, layers[id].name)
+  end
+  local function key_of(task)
+    local id = task.layer_id
+    if id and inside[id] == nil then
+      local at, outermost = id, false
+      while at do
+        at, outermost = layers[at].parent, matches[at] and at or outermost
+      end
+      inside[id] = outermost
+    end
+    return id and inside[id] or false
+  end
+  return function()
+    return key_of
+  end
+end
+
+-- Buffers that only this stretch's backward needs. The rest are later stretches' inputs.
+local function private_buffers(stretch)
+  local first, private = stretch.backward[1], {}
+  for _, buffer in ipairs(passes.saved(stretch, 0)) do
+    if buffer.to.start >= first.start then
+      private[buffer] = true
+    end
+  end
+  return private
+end
+
+-- PyTorch stops recomputing once it has all that backward needs.
+local function needed_tasks(stretch, private)
+  local last_operator, last
+  for _, buffer in ipairs(stretch.buffers) do
+    last_operator = private[buffer] and (buffer.from.top_operator or buffer.from) or last_operator
+  end
+  for i, task in ipairs(stretch.tasks) do
+    last = (task.top_operator or task) == last_operator and i or last
+  end
+  return { table.unpack(stretch.tasks, 1, last or 0) }
+end
+
+local function recompute(graph, stretch)
+  local private = private_buffers(stretch)
+  local tasks = needed_tasks(stretch, private)
+  if #tasks == 0 then
+    return 0
+  end
+  local copies, copy_of = graph:selection(tasks):copy { before = stretch.backward[1] }
+  copies:scale { factor = graph:assume("recompute-time") }:set { phase = "backward", assumption = "recompute-time" }
+  for _, buffer in ipairs(stretch.buffers) do
+    local id, from, to, to_order = buffer.id, buffer.from, buffer.to, buffer.to_order
+    if copy_of[from] then
+      buffer.id, buffer.from = nil, copy_of[from]
+      if not private[buffer] then
+        buffer.role, buffer.to = "temporary", to and copy_of[to] or copies:last()
+        buffer.to_order = to and copy_of[to] and to_order or nil
+      end
+      graph:put_buffer(buffer)
+    end
+    if private[buffer] then
+      -- The result stays for the next stretch, until backward is done with that one.
+      buffer.id, buffer.from, buffer.to, buffer.to_order = id, from, stretch.tasks[#stretch.tasks], nil
+      if buffer == stretch.output then
+        buffer.to, buffer.to_order = copies:first(), 0
+      end
+      graph:put_buffer(buffer)
+    end
+  end
+  return copies:select { on = graph.trace.has_gpu and "gpu" or "host" }:sum()
+end
+
+local function apply(graph, params)
+  if params.layer and params.every then
+    graph:bad_usage("give layer= or every=, not both")
+  elseif not passes.trains(graph, "checkpointing") then
+    return
+  elseif #graph:select { phase = "backward", op = "CheckpointFunction|^aten::(conv[123]d|linear)$" } > 0 then
+    return graph:already_applied("backward already runs forward operators again")
+  end
+  graph:simulate()
+  local keys = params.layer and matching(graph, params.layer)
+    or passes.leaves(graph, function(count)
+      return params.every or math.max(math.floor(math.sqrt(count) + 0.5), 1)
+    end)
+  local all, count, time = passes.find(graph, keys), 0, 0
+  for _, stretches in ipairs(all) do
+    for _, stretch in ipairs(stretches) do
+      local added = #stretch.backward > 0 and recompute(graph, stretch) or 0
+      count, time = count + (added > 0 and 1 or 0), time + added
+    end
+  end
+  if count == 0 then
+    local what = params.layer and ("no layer that matches '%s'"):format(params.layer) or "no run of layers"
+    return graph:does_not_apply(what .. " saves more than its input; daydream-explain --by "
+      .. "layer lists them")
+  end
+  graph:set("checkpointing", 1)
+  graph:note(("%d stretches of forward run again in backward, for %s a step"):format(count // #all, show(time / #all, "time")))
+end
+
+return {
+  api = 1,
+  group = "job",
+  aliases = { "activation-checkpointing" },
+  summary = "Keep only each block's input, and run it again in backward",
+  how = "torch.utils.checkpoint.checkpoint(block, x, use_reentrant=False)",
+  needs = { "memory" },
+  models = [[Each module that matches layer=, or each run of every= leaf layers, lets go of what it
+saved for backward. Its host and GPU work runs again just before its own backward, as far as the
+last operator whose result is needed, and allocates as it did the first time.]],
+  leaves_out = [[The host time of the checkpoint's own hooks, and restoring the random state. A
+compiled graph is one layer. Data flow is inferred from when buffers are allocated and freed.]],
+  validated = [[Peak memory and step time on real CPU runs of a CNN and a transformer: see
+docs/accuracy.md. No GPU pair.]],
+  parameters = {
+    layer = { type = "glob", help = "the modules to checkpoint, such as 'blocks.*'" },
+    every = { type = "integer", min = 1, help = "leaf layers in each run; by default the square root of their number" },
+  },
+  assumptions = {
+    ["recompute-time"] = { default = 1, low = 0.9, high = 1.25, help = "the second run's time over the first's" },
+  },
+  apply = apply,
+}

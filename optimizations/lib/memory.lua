@@ -1,0 +1,179 @@
+-- What rules do to buffers. Each function does nothing where the graph does not know its memory.
+local memory = {}
+
+-- The name of the outermost operator in which a task ran, or "".
+function memory.operator_names(graph)
+  local names = {}
+  return function(task)
+    local id = task and task.top_operator
+    if id and not names[id] then
+      names[id] = graph:scope(id).name
+    end
+    return id and names[id] or ""
+  end
+end
+
+-- The bytes of one rank's parameters.
+function memory.parameter_bytes(graph)
+  local bytes = 0
+  for _, buffer in ipairs(graph:buffers("parameter")) do
+    bytes = bytes + buffer.bytes
+  end
+  return bytes / #graph.ranks
+end
+
+-- Adds memory that every rank holds all the time.
+function memory.hold(graph, role, bytes)
+  for _, rank in ipairs(graph.ranks) do
+    graph:put_buffer { role = role, bytes = bytes, rank = rank }
+  end
+end
+
+local function resize(graph, buffer, factor)
+  buffer.bytes = buffer.bytes * factor
+  graph:put_buffer(buffer)
+end
+
+-- Temporaries of operators that were fused away are never written. What they saved for backward,
+-- the fused kernel still has to.
+function memory.drop_fused(graph)
+  if not graph.has_memory then
+    return
+  end
+  local running = {}
+  for _, task in ipairs(graph:select { on = "gpu" }) do
+    running[task.top_operator or -1] = true
+  end
+  for _, buffer in ipairs(graph:buffers("temporary")) do
+    local from = buffer.from
+    if from and from.removed and not running[from.top_operator or -1] then
+      resize(graph, buffer, 0)
+    end
+  end
+end
+
+-- Fused attention keeps only its result, and has no temporaries the size of its scores. Each
+-- of `groups` holds the kernels that one fused kernel replaces.
+function memory.drop_scores(graph, groups)
+  local inner = {}
+  for _, tasks in ipairs(graph.has_memory and groups or {}) do
+    local result = tasks:last().top_operator
+    for _, task in ipairs(tasks) do
+      inner[task.top_operator or -1] = task.top_operator and task.top_operator ~= result or nil
+    end
+  end
+  local largest, made = {}, {}
+  for _, buffer in ipairs(next(inner) and graph:buffers() or {}) do
+    local operator = buffer.from and buffer.from.top_operator
+    if inner[operator or -1] and buffer.role ~= "gradient" then
+      largest[operator] = math.max(largest[operator] or 0, buffer.bytes)
+      made[#made + 1] = buffer
+    end
+  end
+  -- Smaller buffers are copies of the queries, keys and values, which the fused kernel saves too.
+  for _, buffer in ipairs(made) do
+    resize(graph, buffer, buffer.bytes > largest[buffer.from.top_operator] / 2 and 0 or 1)
+  end
+end
+
+-- A fused update works in place.
+function memory.drop_update_temporaries(graph)
+  for _, buffer in ipairs(graph:buffers("temporary")) do
+    if buffer.from and buffer.from.phase == "optimizer" then
+      resize(graph, buffer, 0)
+    end
+  end
+end
+
+-- Micro-batches after the first find the gradients already there.
+function memory.split_batch(graph, parts)
+  graph:scale_buffers { factor = 1 / parts, grows = true }
+  local first_backward = {}
+  for _, step in graph:steps() do
+    local task = step:select { phase = "backward" }:first()
+    if task then
+      first_backward[task.rank .. ":" .. task.step] = task
+    end
+  end
+  for _, buffer in ipairs(graph:buffers("gradient")) do
+    local start = buffer.from and first_backward[buffer.rank .. ":" .. buffer.from.step]
+    if start then
+      buffer.from, buffer.from_order = start, nil
+      graph:put_buffer(buffer)
+    end
+  end
+end
+
+-- Each rank keeps one part in `parts` of the model. Beside it, two units are gathered at once, and
+-- one unit's gradients wait to be scattered.
+function memory.shard(graph, parts, unit_bytes)
+  for _, role in ipairs { "parameter", "gradient", "optimizer-state" } do
+    graph:scale_buffers { factor = 1 / parts, role = role }
+  end
+  for _, buffer in ipairs(graph:buffers("temporary")) do
+    if buffer.from and buffer.from.phase == "optimizer" then
+      resize(graph, buffer, 1 / parts)
+    end
+  end
+  memory.hold(graph, "temporary", 3 * unit_bytes)
+end
+
+-- Operators whose results stay in fp32 under autocast, or are no floating-point numbers at all.
+local WIDE = { "embedding", "loss", "cross_entropy", "log_softmax", "Loss", "LogSoftmax", "Embedding" }
+local WIDE_ON_GPU = { "softmax", "Softmax", "::pow", "::sum", "::exp", "::log", "::rsqrt" }
+local NORMS = { "layer_norm", "group_norm", "rms_norm", "LayerNorm", "GroupNorm", "::rsqrt" }
+local WITH_INTEGERS = { "max_pool", "::dropout", "::topk" }
+
+local function is_one_of(name, parts)
+  for _, part in ipairs(parts) do
+    if name:find(part, 1, true) then
+      return true
+    end
+  end
+  return false
+end
+
+-- Under autocast a norm's input, the residual sum, stays in fp32. Its result is saved only as the
+-- 16-bit copy that the next matrix product makes, so that one halves like the rest.
+local function autocast_factor(graph, name, buffer, has_norms, is_second)
+  if buffer.from.phase == "input" or is_one_of(name, WIDE) then
+    return 1
+  elseif graph.trace.has_gpu and is_one_of(name, WIDE_ON_GPU) then
+    return buffer.role == "activation" and 1.5 or 1
+  elseif has_norms and (name == "aten::add" or buffer.role == "temporary" and is_one_of(name, NORMS)) then
+    return 1
+  end
+  return is_second and is_one_of(name, WITH_INTEGERS) and 1 or 0.5
+end
+
+-- Autocast halves what matrix products and the operators after them make, and keeps a 16-bit copy
+-- of the weights from forward until backward has used it.
+function memory.autocast(graph)
+  if not graph.has_memory then
+    return
+  end
+  local name_of, buffers, has_norms, first_order = memory.operator_names(graph), graph:buffers(), false, {}
+  for _, buffer in ipairs(buffers) do
+    local operator = buffer.from and buffer.from.top_operator
+    if operator and buffer.role == "activation" then
+      has_norms = has_norms or is_one_of(name_of(buffer.from), NORMS)
+      first_order[operator] = math.min(first_order[operator] or math.huge, buffer.from_order)
+    end
+  end
+  for _, buffer in ipairs(buffers) do
+    if buffer.grows and buffer.from then
+      local second = buffer.from_order > (first_order[buffer.from.top_operator or -1] or math.huge)
+      resize(graph, buffer, autocast_factor(graph, name_of(buffer.from), buffer, has_norms, second))
+    end
+  end
+  local copies = memory.parameter_bytes(graph) / 2
+  for _, step in graph:steps() do
+    local forward, backward = step:select { phase = "forward" }, step:select { phase = "backward" }
+    if #forward > 0 then
+      local last = backward[(#backward + 1) // 2] or forward:last()
+      graph:put_buffer { role = "activation", bytes = copies, from = forward:first(), to = last }
+    end
+  end
+end
+
+return memory

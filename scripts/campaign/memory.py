@@ -1,0 +1,64 @@
+"""Records small models on the CPU before and after each change that moves memory. FOLDER gets each
+model's "before" trace, and pairs.json with what the "after" runs measured."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from recorded import HERE, record
+
+BATCHES = {"cnn": 16, "transformer": 16, "mlp": 4096}
+SKIP = 4
+
+
+def variants(batch: int) -> dict[str, list[object]]:
+    """train.py's options, by the scenario that predicts them."""
+    return {
+        f"batch from={batch} to={2 * batch}": ["--batch", 2 * batch],
+        "amp dtype=bf16": ["--amp"],
+        "grad-accumulation steps=4": ["--accumulate", 4],
+        "checkpointing layer=blocks.?": ["--checkpointing"],
+    }
+
+
+def run(profile: Path, folder: Path, words: list[object]) -> dict[str, Any]:
+    script = [HERE / "train.py", *words, "--small", "--steps", SKIP + 6]
+    trace, _ = record(profile, folder, SKIP, script, 300)
+    explain = [profile.with_name("daydream-explain"), folder, "--json", "--steps", "1-5"]
+    answer = json.loads(subprocess.check_output(explain))
+    totals = (event["args"].get("Total Allocated", 0) for event in trace.root["traceEvents"])
+    return {
+        "step_us": answer["measured"]["step_us"],
+        "peak_bytes": max(totals),
+        "pytorch": trace.facts["versions.torch"],
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("profile", type=Path, help="the daydream-profile to use")
+    parser.add_argument("folder", type=Path, metavar="FOLDER")
+    options = parser.parse_args()
+    options.folder.mkdir(parents=True, exist_ok=True)
+    profile, pairs = options.profile.absolute(), []
+    for model, batch in BATCHES.items():
+        words: list[object] = [model, "--batch", batch]
+        with tempfile.TemporaryDirectory() as scratch:
+            before = run(profile, Path(scratch, "before"), words)
+            name = f"recorded-{model}.json.gz"
+            shutil.copyfile(Path(scratch, "before", "rank-0.json.gz"), options.folder / name)
+            for number, (scenario, change) in enumerate(variants(batch).items()):
+                after = run(profile, Path(scratch, str(number)), words + change)
+                pair = {"model": model, "trace": name, "scenario": scenario}
+                pairs.append(pair | {"before": before, "after": after})
+    (options.folder / "pairs.json").write_text(json.dumps(pairs, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,21 @@
+/* A loop's buffers: from the trace's allocations, and what those lack from operators' shapes. */
+#ifndef DD_GRAPH_BUFFERS_H
+#define DD_GRAPH_BUFFERS_H
+
+#include "graph/graph.h"
+
+/* In `allocation_tasks`, where DD_NONE is before the loop. */
+#define DD_AFTER_LOOP (-2)
+
+/* Fills `buffers`, and frees `allocation_tasks`. False when memory runs out. */
+bool dd_graph_find_buffers(struct dd_graph *graph);
+
+/* saved.c: adds the activations, gradients and temporaries that a rank's shapes imply, if
+ * `add_buffers`, and gives the bytes of the weights that they show. Negative when memory runs out.
+ */
+int64_t dd_graph_estimate_buffers(struct dd_graph *graph, int32_t rank, bool add_buffers);
+
+/* The forward operator that a backward task differentiates, or DD_NONE. */
+int32_t dd_task_twin(const struct dd_graph *graph, const struct dd_task *task);
+
+#endif

@@ -1,0 +1,142 @@
+"""The peak of memory: reading it, and keeping it true through rules."""
+
+import json
+import re
+
+import pytest
+
+
+def peak(daydream, *words):
+    return daydream.json("whatif", *words)["prediction"]["peak_memory_bytes"]
+
+
+def codes(answer):
+    return [warning["code"] for warning in answer["warnings"]]
+
+
+@pytest.fixture
+def trace(generate):
+    return generate(workload="gpu-bound", steps=3).path
+
+
+def rewritten(trace, folder, change):
+    """A copy of `trace`, with each event passed through `change` and dropped for None."""
+    document = json.loads(trace.read_text())
+    document["traceEvents"] = [event for event in map(change, document["traceEvents"]) if event]
+    path = folder / "changed.json"
+    path.write_text(json.dumps(document))
+    return path
+
+
+def without(*keys, allocations=True):
+    def change(event):
+        event["args"] = {k: v for k, v in event.get("args", {}).items() if k not in keys}
+        return event if allocations or event["name"] != "[memory]" else None
+
+    return change
+
+
+def test_the_peak_is_the_traces_own_and_its_parts_add_up(daydream, trace):
+    events = json.loads(trace.read_text())["traceEvents"]
+    recorded = max(e["args"]["Total Allocated"] for e in events if e["name"] == "[memory]")
+    answer = daydream.json("explain", trace)
+    assert answer["baseline"]["peak_memory_bytes"] == recorded
+    for part in ("by_role", "by_layer"):
+        assert sum(row["bytes"] for row in answer["memory"][part]) == recorded
+    assert "memory_estimated" not in codes(answer)
+
+
+@pytest.mark.parametrize(
+    ("name", "recorded"), [("vgg13-h100", 39343881216), ("ddp-v100-1of2-unbucketed", 6629508096)]
+)
+def test_real_peaks(daydream, corpus, name, recorded):
+    answer = daydream.json("explain", corpus / "kineto" / name)
+    assert answer["baseline"]["peak_memory_bytes"] == pytest.approx(recorded, rel=0.01)
+
+
+@pytest.mark.parametrize("change", [without("Addr", "Total Allocated"), without(allocations=False)])
+def test_what_is_missing_is_estimated_and_said(daydream, trace, tmp_path, change):
+    exact = daydream.json("explain", trace)["baseline"]["peak_memory_bytes"]
+    answer = daydream.json("explain", rewritten(trace, tmp_path, change))
+    assert answer["baseline"]["peak_memory_bytes"] == pytest.approx(exact, rel=0.3)
+    assert "memory_estimated" in codes(answer)
+
+
+@pytest.mark.parametrize("scenario", ["checkpointing", "vdnn", "gist", "batch from=32 to=max"])
+def test_without_allocations_or_shapes_a_memory_rule_cannot_answer(
+    daydream, trace, tmp_path, scenario
+):
+    bare = rewritten(trace, tmp_path, without("Input Dims", allocations=False))
+    assert daydream.json("explain", bare)["baseline"]["peak_memory_bytes"] is None
+    assert (
+        "profile_memory=True"
+        in daydream.json("whatif", bare, scenario, status=3)["error"]["message"]
+    )
+
+
+def test_a_larger_batch_matches_the_generators(daydream, generate):
+    before, after = (generate(workload="gpu-bound", batch=size).path for size in (32, 96))
+    real = daydream.json("explain", after)["baseline"]["peak_memory_bytes"]
+    assert peak(daydream, before, "batch from=32 to=96") == pytest.approx(real, rel=0.01)
+
+
+def test_the_largest_batch_fits_and_the_next_does_not(daydream, generate):
+    trace = generate(workload="gpu-bound", batch=32).path
+    answer = daydream.json("whatif", trace, "batch from=32 to=max memory=16GiB")
+    assert "out_of_memory" not in codes(answer)
+    one_more = f"batch from=32 to={answer['prediction']['batch'] + 1} memory=16GiB"
+    assert "out_of_memory" in codes(daydream.json("whatif", trace, one_more))
+    refusal = daydream.json("whatif", trace, "batch from=32 to=max memory=1MiB", status=3)
+    assert "even a batch of 1" in refusal["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("scenario", "direction"),
+    [
+        ("amp", -1),
+        ("grad-accumulation steps=4", -1),
+        ("flash-attention", -1),
+        ("ddp", 1),
+        ("cuda-graphs", 0),
+    ],
+)
+def test_rules_move_the_peak_the_right_way(daydream, generate, scenario, direction):
+    answer = daydream.json(
+        "whatif", generate(workload="gpu-bound", model="transformer").path, scenario
+    )
+    change = answer["prediction"]["peak_memory_bytes"] - answer["baseline"]["peak_memory_bytes"]
+    assert (change > 0) - (change < 0) == direction
+
+
+@pytest.mark.parametrize("scenario", ["amp model=paper", "remove op=aten::conv2d"])
+def test_a_rule_that_cannot_tell_makes_the_peak_unknown(daydream, trace, scenario):
+    answer = daydream.json("whatif", trace, scenario)
+    assert answer["prediction"]["peak_memory_bytes"] is None
+    assert "memory_unknown" in codes(answer)
+
+
+@pytest.mark.parametrize("rule", ["checkpointing", "vdnn", "offload-activations", "gist"])
+def test_saving_memory_costs_time(daydream, corpus, rule):
+    answer = daydream.json("whatif", corpus / "kineto" / "vgg13-h100", rule)
+    assert answer["prediction"]["peak_memory_bytes"] < answer["baseline"]["peak_memory_bytes"]
+    assert answer["prediction"]["speedup"] < 1
+
+
+def test_recorded_cpu_peaks_are_predicted_within_a_tenth(daydream):
+    folder = daydream.source / "traces" / "cpu"
+    pairs = json.loads((folder / "pairs.json").read_text())
+    assert len(pairs) >= 8
+    for pair in pairs:
+        predicted = peak(daydream, folder / pair["trace"], pair["scenario"])
+        assert predicted == pytest.approx(pair["after"]["peak_bytes"], rel=0.1), pair
+
+
+def test_the_papers_ten_are_listed_and_each_does_something(daydream):
+    listed = {r["name"] for r in daydream.json("whatif", "--list")["optimizations"] if r["paper"]}
+    page = (daydream.source / "docs" / "paper.md").read_text()
+    rows = re.findall(r"\[([\w-]+)\]\(optimizations/.*`daydream-whatif (.*)`", page)
+    assert {name for name, _ in rows} == listed
+    assert len(listed) == 10
+    for name, command in rows:
+        answer = daydream.json("whatif", *command.split(), cwd=daydream.source)
+        assert not {"does_not_apply", "already_applied"} & set(codes(answer)), name
