@@ -10,7 +10,7 @@ local LAUNCH_SHARE = 0.3
 -- An overhead that daydream-profile measured on the recording machine, or else the usual one.
 local function overhead(graph, assumption, fact, usual)
   local measured = graph:fact(fact)
-  local found = measured and { value = measured, source = "trace", error = 0.3 }
+  local found = measured and { value = measured, source = "trace" }
   return graph:assume(assumption, found or usual)
 end
 
@@ -23,16 +23,20 @@ local function take_out(tasks, time, assumption)
   end
 end
 
+local function operator_overhead(graph, operator)
+  local time = overhead(graph, "operator-time", "overhead.operator_ns")
+  if graph:fact("overhead.operator_ns") then
+    return time * graph:assume("in-a-step")
+  end
+  return time + (operator.shapes and graph:assume("shapes-time") or 0)
+end
+
 local function unrecord_operators(graph, work)
-  local each, shapes
   for _, tasks in ipairs(work:select({ op = "." }):group("top_operator")) do
     local operator = graph:scope(tasks[1].top_operator)
     if operator then
-      each = each or overhead(graph, "operator-time", "overhead.operator_ns")
-      local with_shapes = operator.shapes and not graph:fact("overhead.operator_ns")
-      shapes = shapes or with_shapes and graph:assume("shapes-time")
-      local time = each + (with_shapes and shapes or 0)
-      take_out(tasks, (operator.last - operator.id + 1) * time, "operator-time")
+      local count = operator.last - operator.id + 1
+      take_out(tasks, count * operator_overhead(graph, operator), "operator-time")
     end
   end
 end
@@ -134,19 +138,28 @@ launch, and for tracing Python. A recording by daydream-profile brings those cos
 its machine, and the time of the steps before it began. With that time or step=, the host's work is
 then scaled until the step matches. Name it first, so that other rules start from the real step.]],
   leaves_out = "Kernels keep their traced times, and a loader its work outside operators.",
-  validated = "On no real pair from a GPU.",
+  validated = [[On no real pair from a GPU. On one CPU, PyTorch 2.13's profiler added 0.8 us to each
+operator of a small MLP, and 1.7 us with shapes; the defaults allow for slower hosts.]],
   parameters = {
     step = { type = "time", above = 0, help = "the step time without a profiler, to calibrate on" },
   },
   assumptions = {
     ["operator-time"] = {
       type = "time",
-      default = "1.5us",
+      default = "1.2us",
       error = 0.6,
       help = "recording one operator",
     },
-    ["shapes-time"] = { type = "time", default = "1us", help = "recording its shapes too" },
-    ["module-time"] = { type = "time", help = "daydream-profile's hooks on one module's call" },
+    ["shapes-time"] = { type = "time", default = "1.2us", help = "recording its shapes too" },
+    ["in-a-step"] = {
+      default = 2.5,
+      help = "that cost among allocations and cold caches, over daydream-profile's benchmark of it",
+    },
+    ["module-time"] = {
+      type = "time",
+      error = 0.6,
+      help = "daydream-profile's hooks on one module's call",
+    },
     ["stack-share"] = {
       default = 0.4,
       max = 1,

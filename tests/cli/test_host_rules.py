@@ -180,7 +180,7 @@ def test_the_loader_needs_a_change(daydream, generate):
 def test_measured_overheads_come_out_for_each_event(whatif, generate, tmp_path):
     trace = generate(workload="host-bound")
     facts = {"overhead.operator_ns": 1000, "overhead.launch_ns": 2000, "overhead.module_ns": 0}
-    answer = whatif(with_facts(trace, tmp_path, facts), "no-profiler")
+    answer = whatif(with_facts(trace, tmp_path, facts), "no-profiler", "in-a-step=1")
     document = trace_files.load(trace.path)
     operators = len(trace_files.select(document, "cpu_op"))
     launches = len(trace_files.select(document, *trace_files.GPU_WORK))
