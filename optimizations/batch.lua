@@ -4,7 +4,7 @@ local LARGEST = 10000000
 
 -- Loading and collating take the host time for each sample, and so does staging a pageable copy.
 local function resize_input(graph, factor)
-  graph:select { on = "input" }:scale { factor = factor, fixed = 20 * us }
+  graph:select({ on = "input" }):scale { factor = factor, fixed = 20 * us }
   for _, task in ipairs(samples.exchanges(graph)) do
     task:scale { factor = factor, fixed = 20 * us }
     task.collective = { bytes = task.collective.bytes * factor }
@@ -20,8 +20,9 @@ local function largest_batch(graph, from)
     )
   end
   local usable = graph.usable_memory
-    or graph:cannot_answer("the trace does not say how much memory there is: pass memory=, such "
-      .. "as 80GiB")
+    or graph:cannot_answer(
+      "the trace does not say how much memory there is: pass memory=, such " .. "as 80GiB"
+    )
   local low, high = 0, LARGEST
   while low < high do
     local middle = (low + high + 1) // 2
@@ -33,12 +34,17 @@ local function largest_batch(graph, from)
   end
   if low == 0 then
     local text = "even a batch of 1 needs %s, and %s is usable: try checkpointing or fsdp before it"
-    graph:cannot_answer(text:format(show(graph:peak_memory(1 / from), "size"), show(usable, "size")))
+    graph:cannot_answer(
+      text:format(show(graph:peak_memory(1 / from), "size"), show(usable, "size"))
+    )
   elseif low == LARGEST then
-    graph:cannot_answer("the trace shows too little memory that grows with the batch: give to= "
-      .. "a number")
+    graph:cannot_answer(
+      "the trace shows too little memory that grows with the batch: give to= " .. "a number"
+    )
   end
-  graph:note(("%d is the largest batch that fits in the usable %s"):format(low, show(usable, "size")))
+  graph:note(
+    ("%d is the largest batch that fits in the usable %s"):format(low, show(usable, "size"))
+  )
   return low
 end
 

@@ -53,7 +53,9 @@ local function recompute(graph, stretch)
     return 0
   end
   local copies, copy_of = graph:selection(tasks):copy { before = stretch.backward[1] }
-  copies:scale { factor = graph:assume("recompute-time") }:set { phase = "backward", assumption = "recompute-time" }
+  copies
+    :scale({ factor = graph:assume("recompute-time") })
+    :set { phase = "backward", assumption = "recompute-time" }
   for _, buffer in ipairs(stretch.buffers) do
     local id, from, to, to_order = buffer.id, buffer.from, buffer.to, buffer.to_order
     if copy_of[from] then
@@ -66,14 +68,15 @@ local function recompute(graph, stretch)
     end
     if private[buffer] then
       -- The result stays for the next stretch, until backward is done with that one.
-      buffer.id, buffer.from, buffer.to, buffer.to_order = id, from, stretch.tasks[#stretch.tasks], nil
+      buffer.id, buffer.from, buffer.to, buffer.to_order =
+        id, from, stretch.tasks[#stretch.tasks], nil
       if buffer == stretch.output then
         buffer.to, buffer.to_order = copies:first(), 0
       end
       graph:put_buffer(buffer)
     end
   end
-  return copies:select { on = graph.trace.has_gpu and "gpu" or "host" }:sum()
+  return copies:select({ on = graph.trace.has_gpu and "gpu" or "host" }):sum()
 end
 
 local function apply(graph, params)
@@ -81,7 +84,9 @@ local function apply(graph, params)
     graph:bad_usage("give layer= or every=, not both")
   elseif not passes.trains(graph, "checkpointing") then
     return
-  elseif #graph:select { phase = "backward", op = "CheckpointFunction|^aten::(conv[123]d|linear)$" } > 0 then
+  elseif
+    #graph:select { phase = "backward", op = "CheckpointFunction|^aten::(conv[123]d|linear)$" } > 0
+  then
     return graph:already_applied("backward already runs forward operators again")
   end
   graph:simulate()
@@ -97,12 +102,19 @@ local function apply(graph, params)
     end
   end
   if count == 0 then
-    local what = params.layer and ("no layer that matches '%s'"):format(params.layer) or "no run of layers"
-    return graph:does_not_apply(what .. " saves more than its input; daydream-explain --by "
-      .. "layer lists them")
+    local what = params.layer and ("no layer that matches '%s'"):format(params.layer)
+      or "no run of layers"
+    return graph:does_not_apply(
+      what .. " saves more than its input; daydream-explain --by " .. "layer lists them"
+    )
   end
   graph:set("checkpointing", 1)
-  graph:note(("%d stretches of forward run again in backward, for %s a step"):format(count // #all, show(time / #all, "time")))
+  graph:note(
+    ("%d stretches of forward run again in backward, for %s a step"):format(
+      count // #all,
+      show(time / #all, "time")
+    )
+  )
 end
 
 return {
@@ -121,10 +133,19 @@ compiled graph is one layer. Data flow is inferred from when buffers are allocat
 docs/accuracy.md. No GPU pair.]],
   parameters = {
     layer = { type = "glob", help = "the modules to checkpoint, such as 'blocks.*'" },
-    every = { type = "integer", min = 1, help = "leaf layers in each run; by default the square root of their number" },
+    every = {
+      type = "integer",
+      min = 1,
+      help = "leaf layers in each run; by default the square root of their number",
+    },
   },
   assumptions = {
-    ["recompute-time"] = { default = 1, low = 0.9, high = 1.25, help = "the second run's time over the first's" },
+    ["recompute-time"] = {
+      default = 1,
+      low = 0.9,
+      high = 1.25,
+      help = "the second run's time over the first's",
+    },
   },
   apply = apply,
 }

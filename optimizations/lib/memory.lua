@@ -90,7 +90,7 @@ function memory.split_batch(graph, parts)
   graph:scale_buffers { factor = 1 / parts, grows = true }
   local first_backward = {}
   for _, step in graph:steps() do
-    local task = step:select { phase = "backward" }:first()
+    local task = step:select({ phase = "backward" }):first()
     if task then
       first_backward[task.rank .. ":" .. task.step] = task
     end
@@ -119,7 +119,8 @@ function memory.shard(graph, parts, unit_bytes)
 end
 
 -- Operators whose results stay in fp32 under autocast, or are no floating-point numbers at all.
-local WIDE = { "embedding", "loss", "cross_entropy", "log_softmax", "Loss", "LogSoftmax", "Embedding" }
+local WIDE =
+  { "embedding", "loss", "cross_entropy", "log_softmax", "Loss", "LogSoftmax", "Embedding" }
 local WIDE_ON_GPU = { "softmax", "Softmax", "::pow", "::sum", "::exp", "::log", "::rsqrt" }
 local NORMS = { "layer_norm", "group_norm", "rms_norm", "LayerNorm", "GroupNorm", "::rsqrt" }
 local WITH_INTEGERS = { "max_pool", "::dropout", "::topk" }
@@ -140,7 +141,9 @@ local function autocast_factor(graph, name, buffer, has_norms, is_second)
     return 1
   elseif graph.trace.has_gpu and is_one_of(name, WIDE_ON_GPU) then
     return buffer.role == "activation" and 1.5 or 1
-  elseif has_norms and (name == "aten::add" or buffer.role == "temporary" and is_one_of(name, NORMS)) then
+  elseif
+    has_norms and (name == "aten::add" or buffer.role == "temporary" and is_one_of(name, NORMS))
+  then
     return 1
   end
   return is_second and is_one_of(name, WITH_INTEGERS) and 1 or 0.5
@@ -152,7 +155,8 @@ function memory.autocast(graph)
   if not graph.has_memory then
     return
   end
-  local name_of, buffers, has_norms, first_order = memory.operator_names(graph), graph:buffers(), false, {}
+  local name_of, buffers, has_norms, first_order =
+    memory.operator_names(graph), graph:buffers(), false, {}
   for _, buffer in ipairs(buffers) do
     local operator = buffer.from and buffer.from.top_operator
     if operator and buffer.role == "activation" then

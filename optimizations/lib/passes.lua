@@ -70,9 +70,14 @@ end
 function passes.find(graph, keys)
   local all, owner_of = {}, {}
   for _, step in graph:steps() do
-    local forward = step:select { phase = "forward" }:except { class = "communication" }
+    local forward = step:select({ phase = "forward" }):except { class = "communication" }
     local stretches = cut(forward, keys(forward))
-    tie(graph, stretches, step:select { phase = "backward" }:except { class = "communication" }, owner_of)
+    tie(
+      graph,
+      stretches,
+      step:select({ phase = "backward" }):except { class = "communication" },
+      owner_of
+    )
     all[#all + 1] = stretches
   end
   local buffers = graph:buffers()
@@ -130,7 +135,12 @@ end
 function passes.saved(stretch, smallest)
   local saved = {}
   for _, buffer in ipairs(stretch.buffers) do
-    if buffer.role == "activation" and buffer.bytes >= smallest and buffer.to and buffer.to.phase == "backward" then
+    if
+      buffer.role == "activation"
+      and buffer.bytes >= smallest
+      and buffer.to
+      and buffer.to.phase == "backward"
+    then
       saved[#saved + 1] = buffer
     end
   end

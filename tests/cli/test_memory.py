@@ -95,7 +95,6 @@ def test_the_largest_batch_fits_and_the_next_does_not(daydream, generate):
     [
         ("amp", -1),
         ("grad-accumulation steps=4", -1),
-        ("flash-attention", -1),
         ("ddp", 1),
         ("cuda-graphs", 0),
     ],
@@ -106,6 +105,31 @@ def test_rules_move_the_peak_the_right_way(daydream, generate, scenario, directi
     )
     change = answer["prediction"]["peak_memory_bytes"] - answer["baseline"]["peak_memory_bytes"]
     assert (change > 0) - (change < 0) == direction
+
+
+def test_flash_attention_drops_the_scores(daydream, tmp_path):
+    scores, result, events, total = 8 * 1024 * 1024 * 4, 8 * 1024 * 64 * 4, [], 0
+    operators = [
+        ("aten::bmm", [[8, 1024, 64], [8, 64, 1024]], "ampere_sgemm_128x128_nn", scores),
+        ("aten::_softmax", [[8, 1024, 1024]], "softmax_warp_forward<float>", scores),
+        ("aten::bmm", [[8, 1024, 1024], [8, 1024, 64]], "ampere_sgemm_128x128_nn", result),
+    ]
+    for i, (name, shapes, kernel, size) in enumerate(operators):
+        at, host, total = {"ph": "X", "ts": 100 * i + 10}, {"pid": 1, "tid": 1}, total + size
+        inputs = {"Input Dims": shapes, "Input type": ["float"] * len(shapes)}
+        launch, on_gpu = {"args": {"correlation": i + 1}}, {"pid": 0, "tid": 7, "dur": 80}
+        held = {"Bytes": size, "Addr": total, "Total Allocated": total, "Device Type": 1}
+        events += [
+            at | host | {"cat": "cpu_op", "name": name, "ts": 100 * i, "dur": 50, "args": inputs},
+            at | host | launch | {"cat": "cuda_runtime", "name": "cudaLaunchKernel", "dur": 5},
+            at | on_gpu | launch | {"cat": "kernel", "name": kernel},
+            at | host | {"ph": "i", "name": "[memory]", "args": held | {"Device Id": 0}},
+        ]
+    path = tmp_path / "synthetic-attention.json"
+    path.write_text(json.dumps({"traceEvents": events}))
+    answer = daydream.json("whatif", path, "flash-attention")
+    assert answer["baseline"]["peak_memory_bytes"] == 2 * scores + result
+    assert answer["prediction"]["peak_memory_bytes"] == result
 
 
 @pytest.mark.parametrize("scenario", ["amp model=paper", "remove op=aten::conv2d"])
