@@ -21,7 +21,8 @@ struct census {
 };
 
 struct launch {
-    int64_t correlation, start_ns;
+    int64_t correlation;
+    int64_t start_ns; /* INT64_MAX for a call that launches nothing */
     int32_t rank;
 };
 
@@ -128,8 +129,9 @@ static void spread_tags(struct census *census)
     }
 }
 
-/* Each operation votes for the ranks with a call of its correlation id, and twice if that call
- * came first. `votes` has a row for each GPU, which `gpu_of` gives by track. */
+/* Each operation votes for the ranks with a call of its correlation id, and eight times if that
+ * call is a launch that came first. `votes` has a row for each GPU, which `gpu_of` gives by track.
+ */
 static bool count_votes(const struct dd_trace *trace, const struct census *census,
                         const int32_t *gpu_of, int64_t *votes)
 {
@@ -138,8 +140,10 @@ static bool count_votes(const struct dd_trace *trace, const struct census *censu
         return false;
     for (int32_t i = 0; i < trace->calls.count; i++) {
         const struct dd_call *call = &trace->calls.at[i];
-        launches[i] =
-            (struct launch){call->correlation, call->start_ns, census->rank_of[call->lane]};
+        const char *name = dd_trace_text(trace, call->name);
+        int64_t start_ns =
+            strstr(name, "Launch") || strstr(name, "Mem") ? call->start_ns : INT64_MAX;
+        launches[i] = (struct launch){call->correlation, start_ns, census->rank_of[call->lane]};
     }
     qsort(launches, (size_t)trace->calls.count, sizeof *launches, by_correlation);
     for (int32_t i = 0; i < trace->operations.count; i++) {
@@ -155,42 +159,49 @@ static bool count_votes(const struct dd_trace *trace, const struct census *censu
         int64_t *row = votes + (int64_t)gpu_of[operation->lane] * census->owners.count;
         int32_t end = DD_MIN(trace->calls.count, low + 2 * census->owners.count);
         for (; low < end && launches[low].correlation == operation->correlation; low++)
-            row[launches[low].rank] += 1 + (launches[low].start_ns <= operation->start_ns);
+            row[launches[low].rank] += launches[low].start_ns <= operation->start_ns ? 8 : 1;
     }
     free(launches);
     return true;
 }
 
-/* The rank with most votes. Ranks that reuse correlation ids tie, and then the first without a
- * GPU wins. `*ties` counts the ranks that could have. */
-static int32_t elect(const int64_t *votes, const bool *taken, int32_t rank_count, int32_t *ties)
+/* The first of the ranks with most votes, among those not `barred`, which may be NULL. DD_NONE if
+ * none has any. `*ties` counts the ranks that did as well. */
+static int32_t elect(const int64_t *votes, const bool *barred, int32_t rank_count, int32_t *ties)
 {
-    int32_t best = 0;
-    *ties = 1;
-    for (int32_t rank = 1; rank < rank_count; rank++) {
-        int order = votes[rank] != votes[best] ? COMPARE(votes[rank], votes[best])
-                                               : COMPARE(taken[best], taken[rank]);
+    int32_t best = DD_NONE;
+    *ties = 0;
+    for (int32_t rank = 0; rank < rank_count; rank++) {
+        if (!votes[rank] || (barred && barred[rank]))
+            continue;
+        int order = best == DD_NONE ? 1 : COMPARE(votes[rank], votes[best]);
         *ties = order > 0 ? 1 : *ties + !order;
         best = order > 0 ? rank : best;
     }
     return best;
 }
 
+/* Ranks that reuse correlation ids get nearly equal votes. So clear winners go first, and then a
+ * rank that has no GPU yet is preferred. */
 static void elect_all(const int64_t *votes, int32_t gpu_count, int32_t rank_count,
                       int32_t *rank_of_gpu)
 {
     bool taken[DD_LIMIT_RANKS] = {0};
-    for (int32_t gpu = 0; gpu < gpu_count; gpu++)
-        rank_of_gpu[gpu] = DD_NONE;
-    /* Clear winners go first, so that a tie cannot take their rank. */
-    for (int pass = 0; pass < 2; pass++) {
-        for (int32_t gpu = 0, ties = 0; gpu < gpu_count; gpu++) {
-            int32_t rank = elect(votes + (int64_t)gpu * rank_count, taken, rank_count, &ties);
-            if (rank_of_gpu[gpu] == DD_NONE && (pass || ties == 1)) {
-                rank_of_gpu[gpu] = rank;
-                taken[rank] = true;
-            }
-        }
+    int32_t ties = 0;
+    for (int32_t gpu = 0; gpu < gpu_count; gpu++) {
+        int32_t rank = elect(votes + (int64_t)gpu * rank_count, NULL, rank_count, &ties);
+        rank_of_gpu[gpu] = ties == 1 && !taken[rank] ? rank : DD_NONE;
+        if (ties == 1)
+            taken[rank] = true;
+    }
+    for (int32_t gpu = 0; gpu < gpu_count; gpu++, votes += rank_count) {
+        int32_t rank = rank_of_gpu[gpu];
+        if (rank == DD_NONE)
+            rank = elect(votes, taken, rank_count, &ties);
+        if (rank == DD_NONE)
+            rank = elect(votes, NULL, rank_count, &ties);
+        rank_of_gpu[gpu] = DD_MAX(rank, 0);
+        taken[rank_of_gpu[gpu]] = true;
     }
 }
 

@@ -163,6 +163,15 @@ def test_ranks_in_one_file_may_reuse_correlation_ids(daydream, job, tmp_path, fo
     assert explain(daydream, write(tmp_path, content))[0] == explain(daydream, job)[0]
 
 
+def test_a_rank_that_lost_launches_keeps_its_gpu(daydream, job, tmp_path):
+    ranks = ranks_of(job)
+    lost = select(ranks[1], "cuda_runtime")[:20]
+    ranks[1]["traceEvents"] = [event for event in ranks[1]["traceEvents"] if event not in lost]
+    merged, _ = explain(daydream, write(tmp_path, merge(ranks)))
+    (tmp_path / "apart").mkdir()
+    assert merged == explain(daydream, write_ranks(tmp_path / "apart", ranks))[0]
+
+
 def test_ranks_that_cannot_be_told_apart(daydream, job, tmp_path):
     ranks = ranks_of(job)
     for event in select(ranks[1], *GPU_WORK):
