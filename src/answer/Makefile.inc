@@ -8,3 +8,4 @@ libdaydream_a_SOURCES += src/answer/forecast.c src/answer/forecast.h
 libdaydream_a_SOURCES += src/answer/study.c src/answer/study.h
 libdaydream_a_SOURCES += src/answer/efficiency.c src/answer/efficiency.h
 libdaydream_a_SOURCES += src/answer/footprint.c src/answer/footprint.h
+libdaydream_a_SOURCES += src/answer/gain.c src/answer/gain.h

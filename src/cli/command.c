@@ -1,5 +1,6 @@
 #include "cli/command.h"
 
+#include "cli/files.h"
 #include "config.h"
 #include "report/answer_json.h"
 #include "report/answer_text.h"
@@ -65,6 +66,7 @@ enum dd_status dd_command_load(const struct dd_options *options, const char *pat
                        marker ? "--against-step-marker" : "--against-steps");
     if (options->against && !strcmp(path, "-") && !strcmp(options->against, "-"))
         return dd_fail(err, DD_BAD_INPUT, "only one of the traces can be standard input");
+    DD_TRY(dd_files_check(options, path, err));
     DD_TRY(dd_command_load_study(&answer->study, path, &steps, err));
     if (options->against &&
         dd_command_load_study(&answer->against, options->against, &against_steps, err))
@@ -79,6 +81,7 @@ enum dd_status dd_command_load(const struct dd_options *options, const char *pat
 enum dd_status dd_command_print(const struct dd_options *options, const struct dd_answer *answer,
                                 struct dd_error *err)
 {
+    DD_TRY(dd_files_write(options, answer, err));
     if (options->json) {
         bool failed;
         struct dd_json root = dd_json_begin(&failed);

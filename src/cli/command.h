@@ -24,7 +24,7 @@ enum dd_status dd_command_load_study(struct dd_study *study, const char *path,
 enum dd_status dd_command_load(const struct dd_options *options, const char *path,
                                struct dd_answer *answer, struct dd_error *err);
 
-/* To standard output, in the form that the options ask for. */
+/* To standard output, in the form that the options ask for, and to the files that they name. */
 enum dd_status dd_command_print(const struct dd_options *options, const struct dd_answer *answer,
                                 struct dd_error *err);
 

@@ -5,14 +5,6 @@
 
 #include <string.h>
 #include <strings.h>
-#include <sys/stat.h>
-
-static bool is_same_file(const char *path, const char *other)
-{
-    struct stat a, b;
-    return other && stat(path, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev &&
-           a.st_ino == b.st_ino;
-}
 
 static enum dd_status choose_graph_format(const struct dd_options *options, int *format,
                                           struct dd_error *err)
@@ -21,9 +13,6 @@ static enum dd_status choose_graph_format(const struct dd_options *options, int 
         return options->graph_format
                    ? dd_fail(err, DD_BAD_INPUT, "--graph-format needs --graph FILE")
                    : DD_OK;
-    if (is_same_file(options->graph, options->arguments.at[0]) ||
-        is_same_file(options->graph, options->against))
-        return dd_fail(err, DD_BAD_INPUT, "--graph would overwrite the trace %s", options->graph);
     if (options->graph_format)
         return dd_option_choice("--graph-format", options->graph_format, dd_graph_format_words,
                                 format, err);

@@ -14,6 +14,7 @@ enum dd_command_bit {
 /* Each option's value as typed; "" for a flag; NULL when it was not given. */
 struct dd_options {
     const char *by, *top, *graph, *graph_format;
+    const char *html, *timeline;
     const char *steps, *step_marker;
     const char *against, *against_steps, *against_step_marker;
     const char *list, *describe, *markdown;

@@ -65,6 +65,7 @@ static const struct spelling categories[] = {
     {"cuda_event", DD_CATEGORY_NOT_WORK},
     {"overhead", DD_CATEGORY_NOT_WORK},
     {"Trace", DD_CATEGORY_NOT_WORK},
+    {"daydream", DD_CATEGORY_NOT_WORK}, /* the marks in a file from --timeline */
 };
 
 /* Reads eight bytes, whatever the length. */

@@ -11,3 +11,7 @@ libdaydream_a_SOURCES += src/report/output.c src/report/output.h
 libdaydream_a_SOURCES += src/report/page.c src/report/page.h
 libdaydream_a_SOURCES += src/report/prediction_text.c
 libdaydream_a_SOURCES += src/report/rule_pages.c src/report/rule_pages.h
+libdaydream_a_SOURCES += src/report/html.c src/report/html.h
+libdaydream_a_SOURCES += src/report/html_data.c
+libdaydream_a_SOURCES += src/report/html_timeline.c src/report/html_timeline.h
+libdaydream_a_SOURCES += src/report/timeline_file.c src/report/timeline_file.h

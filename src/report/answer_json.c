@@ -166,7 +166,7 @@ static void add_advice(struct dd_json object, const char *path, const struct dd_
     dd_json_microseconds(object, "unprofiled_step_us", advice->unprofiled_step_ns);
 }
 
-static void add_row_times(struct dd_json object, const struct dd_row_times *times)
+void dd_json_row_times(struct dd_json object, const struct dd_row_times *times)
 {
     dd_json_microseconds(object, "gpu_us", times->gpu_ns);
     dd_json_microseconds(object, "forward_us", times->forward_ns);
@@ -183,7 +183,7 @@ static void add_breakdown(struct dd_json object, const struct dd_breakdown *brea
         const struct dd_row *row = &breakdown->rows.at[i];
         struct dd_json item = dd_json_object(array, NULL);
         dd_json_string(item, "name", row->name);
-        add_row_times(item, &row->times);
+        dd_json_row_times(item, &row->times);
         dd_json_number(item, "calls", (double)row->calls);
         dd_json_number(item, "calls_per_step", row->calls_per_step);
     }
@@ -201,8 +201,8 @@ static void add_comparison(struct dd_json object, const struct dd_comparison *co
         dd_json_string(item, "name", comparison->rows.at[i].name);
         for (int side = 0; side < DD_SIDE_COUNT; side++)
             if (predicted || side != DD_SIDE_PREDICTION)
-                add_row_times(dd_json_object(item, sides[side]),
-                              &comparison->rows.at[i].sides[side]);
+                dd_json_row_times(dd_json_object(item, sides[side]),
+                                  &comparison->rows.at[i].sides[side]);
     }
 }
 

@@ -1,0 +1,189 @@
+// The report of daydream-explain and daydream-whatif. `data.answer` is what --json prints.
+"use strict";
+
+function verdict(speedup) {
+  if (speedup === 1) return element("span.verdict.soft", "no change");
+  const faster = speedup > 1, factor = faster ? speedup : 1 / speedup;
+  const amount = factor >= 1.1 ? showRatio(factor) : showShare(factor - 1);
+  return element(faster ? "span.verdict.good" : "span.verdict.bad", amount, faster ? " faster" : " slower");
+}
+
+function leadOf(answer) {
+  const { baseline, prediction } = answer;
+  const bound = (outcome) => element("strong", RESOURCES[outcome.bound_by]);
+  if (!answer.changed) {
+    const idle = answer.results
+      ? "No optimization that was tried shortens it by much."
+      : "There was nothing to change in this trace.";
+    return [
+      element("h1", `${showTime(baseline.step_us)} a step`),
+      answer.scenario && element("p", element("code", answer.scenario)),
+      element("p", "Bound by ", bound(baseline), ". ", prediction && idle),
+    ];
+  }
+  const steps = `${showTime(baseline.step_us)} → ${showTime(prediction.step_us)}`;
+  const moreSamples = Math.abs(prediction.throughput_ratio / prediction.speedup - 1) > 1e-9;
+  return [
+    moreSamples
+      ? element("h1", `${showRatio(prediction.throughput_ratio)} throughput`)
+      : element("h1", steps, " ", verdict(prediction.speedup)),
+    element("p", answer.results && "Best combination: ", element("code", answer.scenario)),
+    moreSamples && element("p", "Step time: ", element("strong", steps), "."),
+    element("p", "Range: ", element("strong", showRange(prediction)), ", meant to hold four times in five."),
+    baseline.bound_by === prediction.bound_by
+      ? element("p", "Bound by ", bound(baseline), ", before and after.")
+      : element("p", "It was bound by ", bound(baseline), ", and is now bound by ", bound(prediction), "."),
+  ];
+}
+
+// `outcomes` are [title, outcome] pairs, drawn to one scale.
+function criticalStacks(outcomes) {
+  const longest = largest(outcomes.map(([, outcome]) => outcome.high_us ?? outcome.step_us)) || 1;
+  const timeOf = (outcome, resource) => outcome.critical_path[`${resource}_us`];
+  const resources = Object.keys(RESOURCES).filter((resource) =>
+    outcomes.some(([, outcome]) => timeOf(outcome, resource) > outcome.step_us / 1000),
+  );
+  const part = (outcome) => (resource) => {
+    const time = timeOf(outcome, resource), share = showShare(time / outcome.step_us);
+    const node = element("span", time > longest / 7 && share);
+    styled(node, { width: percent(time / longest), background: colour(resource) });
+    return withTip(node, () => `${RESOURCES[resource]}: ${showTime(time)}, ${share}`);
+  };
+  const range = ({ low_us: low, high_us: high }) =>
+    high > low &&
+    styled(element("div.range"), { left: percent(low / longest), width: percent((high - low) / longest) });
+  const stacks = outcomes.map(([title, outcome]) => [
+    element("span.soft", title),
+    element("div.stack", resources.map(part(outcome)), range(outcome)),
+    element("span", showTime(outcome.step_us)),
+  ]);
+  return [
+    element("p.soft", "The critical path"),
+    element("div.stacks", stacks),
+    legend(resources.map((resource) => [RESOURCES[resource], colour(resource)])),
+  ];
+}
+
+function figuresOf(answer, outcomes) {
+  const figure = (title, value) => element("div", element("span", title), value);
+  const each = (key, show) => outcomes.map(([, outcome]) => show(outcome[key])).join(" → ");
+  const { efficiency, communication, prediction, against } = answer;
+  return element(
+    "div.figures",
+    figure("GPU busy", each("gpu_busy_us", showTime)),
+    answer.baseline.peak_memory_bytes && figure("Peak memory", each("peak_memory_bytes", showSize)),
+    efficiency?.mfu && figure("MFU", showShare(efficiency.mfu)),
+    communication && figure("Exposed communication", showTime(communication.exposed_us)),
+    prediction?.scaling_efficiency && figure("Scaling efficiency", showShare(prediction.scaling_efficiency)),
+    against && figure("The other run, measured", showTime(against.measured.step_us)),
+    against && prediction && figure("Error of the prediction", showShare(against.step_error)),
+  );
+}
+
+function leadSection(answer) {
+  const outcomes = answer.changed
+    ? [[SIDES[0], answer.baseline], [SIDES[1], answer.prediction]]
+    : [["Step", answer.baseline]];
+  const others = answer.against ? [["Other run", answer.against.baseline]] : [];
+  const words = element("div", leadOf(answer), figuresOf(answer, outcomes));
+  return element("section.columns", words, element("div", criticalStacks([...outcomes, ...others])));
+}
+
+function rankingSection(answer) {
+  const rows = (answer.results ?? []).filter((row) => row.prediction);
+  if (!rows.length) return null;
+  const gain = (row) => Math.max(0, 1 - 1 / row.prediction.speedup);
+  const best = largest(rows.map(gain)) || 1;
+  const ranking = table(
+    [
+      ["", (row) => row.scenario, "words"],
+      ["", (row) => bar(gain(row) / best, colour("accent")), "bars"],
+      ["speedup", (row) => showRatio(row.prediction.speedup)],
+      ["step", (row) => showTime(row.prediction.step_us)],
+      ["range", (row) => showRange(row.prediction)],
+      answer.unprofiled_step_us && ["without the profiler", (row) => showRatio(row.unprofiled_speedup)],
+    ],
+    rows,
+  );
+  const ceilings = answer.ceilings
+    .filter((row) => row.prediction)
+    .map((row) => `${showRatio(row.prediction.speedup)} with a ${row.name}`);
+  const faults = answer.results.filter((row) => row.error);
+  return section(
+    "Optimizations, best first",
+    null,
+    ranking,
+    faults.map((row) => element("p.bad", `${row.scenario}: ${row.error.message}`)),
+    ceilings.length > 0 && element("p.note", `Ceilings: ${ceilings.join("; ")}.`),
+  );
+}
+
+function changesSection(data) {
+  const { remarks } = data.answer;
+  if (!remarks?.length) return null;
+  const how = new Map(data.how.map((rule) => [rule.name, rule.how]));
+  const entry = (name) => [
+    name,
+    [
+      remarks.filter((remark) => remark.code === name).map((remark) => element("div", remark.message)),
+      how.get(name) && element("p.soft", "How: ", element("code", how.get(name))),
+    ],
+  ];
+  const names = new Set(remarks.map((remark) => remark.code));
+  return section("What changed", null, definitions([...names].map(entry)));
+}
+
+function showAssumed({ value, unit }) {
+  const microseconds = { ns: 1e-3, us: 1, s: 1e6 };
+  if (Object.hasOwn(microseconds, unit) && value !== null) return showTime(value * microseconds[unit]);
+  if (unit === "B" || unit === "bytes") return showSize(value);
+  if (unit === "B/s" || unit === "bytes/s") return showRate(value);
+  return unit === "x" ? `${showNumber(value)}×` : `${showNumber(value)} ${unit}`;
+}
+
+function assumptionsSection({ assumptions, prediction }) {
+  if (!assumptions.length) return null;
+  const chief = (row) => row.name === prediction?.main_assumption;
+  const columns = [
+    ["", (row) => (chief(row) ? [element("strong", row.name), " matters most"] : row.name), "words"],
+    ["value", showAssumed],
+    ["source", (row) => row.source],
+    ["its work may take", (row) => `${showRatio(row.low)} to ${showRatio(row.high)} as long`],
+  ];
+  return section("Assumptions", null, table(columns, assumptions, Infinity));
+}
+
+function traceSection({ trace, measured, replay, baseline }) {
+  const used = [...new Set([trace.steps_used[0], trace.steps_used.at(-1)])].join(" to ");
+  const count = (key, what) => `${showNumber(trace[key])} ${what}`;
+  const times = Object.entries({ measured, replayed: replay, "in the steady state": baseline });
+  return section(
+    "The trace",
+    null,
+    definitions([
+      ["format", trace.format],
+      ["ranks", trace.world_size > trace.ranks ? `${trace.ranks} of ${trace.world_size}` : trace.ranks],
+      ["GPU work", `${count("kernels", "kernels")}, ${count("memcpys", "copies")}, ${count("memsets", "memsets")}`],
+      ["steps", `found ${trace.steps_found} (${trace.step_source}), counted from 0; used ${used}`],
+      ["step time", times.map(([name, time]) => `${showTime(time.step_us)} ${name}`).join(", ")],
+    ]),
+  );
+}
+
+function answerReport(data) {
+  const { answer, sides } = data;
+  return {
+    title: [data.path === "-" ? "standard input" : data.path, answer.trace.gpu].filter(Boolean).join(" · "),
+    sections: [
+      leadSection(answer),
+      rankingSection(answer),
+      timelineSection(data),
+      warningsSection(answer.warnings),
+      breakdownSection(sides),
+      gainSection(sides),
+      changesSection(data),
+      assumptionsSection(answer),
+      traceSection(answer),
+    ],
+  };
+}
