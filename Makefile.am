@@ -40,6 +40,8 @@ include bench/Makefile.inc
 include man/Makefile.inc
 include docs/Makefile.inc
 include scripts/Makefile.inc
+include completion/Makefile.inc
+include debian/Makefile.inc
 
 # Lets the commands in the build tree find data/ and optimizations/: see src/base/paths.h.
 all-local: daydream-source

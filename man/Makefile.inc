@@ -1,3 +1,5 @@
 dist_man_MANS += man/daydream-explain.1
 dist_man_MANS += man/daydream-whatif.1
 dist_man_MANS += man/daydream-profile.1
+dist_man_MANS += man/daydream-rule.5
+dist_man_MANS += man/daydream-trace.5

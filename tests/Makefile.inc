@@ -66,3 +66,5 @@ tests_try_scenarios_SOURCES = tests/try_scenarios.c
 EXTRA_DIST += tests/cli/test_every_rule.py
 EXTRA_DIST += tests/cli/test_host_rules.py
 EXTRA_DIST += tests/cli/test_memory.py
+EXTRA_DIST += tests/cli/browser.py tests/cli/test_html.py tests/cli/test_timeline.py
+EXTRA_DIST += tests/cli/test_packaging.py

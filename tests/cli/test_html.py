@@ -1,0 +1,179 @@
+"""--html: the file itself, and what a real browser makes of it."""
+
+import json
+import re
+import shutil
+import time
+
+import pytest
+from browser import launch
+from trace_files import load, select, write
+
+HOSTILE = '</script><img src=x onerror="console.log(1)"><!--<script> ]]> =cmd | &amp;'
+FASTER = ["scale", "on=gpu", "speedup=2"]
+
+
+def data_of(path):
+    return json.loads(re.search(r'application/json">(.*?)</script>', path.read_text(), re.S)[1])
+
+
+def slices_of(timeline, lane):
+    fields, numbers = timeline["fields"], lane["slices"]
+    starts = range(0, len(numbers), len(fields))
+    return [dict(zip(fields, numbers[first : first + len(fields)], strict=True)) for first in starts]
+
+
+@pytest.fixture
+def report(daydream, tmp_path):
+    def make(name, *words):
+        daydream.run(name, *words, "--html", tmp_path / "report.html")
+        return tmp_path / "report.html"
+
+    return make
+
+
+@pytest.fixture
+def hostile(generate, tmp_path):
+    document = load(generate(workload="gpu-bound").path)
+    for event in select(document, "kernel") + select(document, "cpu_op", name="aten::"):
+        event["name"] = HOSTILE + "\u202e"
+    for device in document["deviceProperties"]:
+        device["name"] = HOSTILE
+    return write(tmp_path, document, "<b>trace.json")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not shutil.which("chromium"):
+        pytest.skip("Chromium is missing: run scripts/install-dependencies --dev")
+    with launch() as launched:
+        yield launched
+
+
+@pytest.mark.parametrize(("name", "words"), [("explain", []), ("whatif", FASTER), ("whatif", [])])
+def test_it_holds_the_answer_and_repeats_exactly(daydream, generate, report, name, words):
+    trace = generate().path
+    path = report(name, trace, *words)
+    first = path.read_bytes()
+    assert data_of(path)["answer"] == daydream.json(name, trace, *words)
+    assert report(name, trace, *words).read_bytes() == first
+    assert not re.search(rb'\b(src|href)="(?!data:)', first)
+
+
+def test_a_timeline_is_one_step_of_the_steady_state(generate, report):
+    data = data_of(report("whatif", generate(workload="gpu-bound").path, *FASTER))
+    for side, key in zip(data["sides"], ["baseline", "prediction"], strict=True):
+        timeline, outcome = side["timeline"], data["answer"][key]
+        length = timeline["length_ns"]
+        assert length == pytest.approx(1000 * outcome["step_us"], rel=0.01)
+        (stream,) = (lane for lane in timeline["lanes"] if lane["role"] == "stream")
+        busy = sum(
+            min(length, piece["start"] + piece["duration"]) - max(0, piece["start"])
+            for piece in slices_of(timeline, stream)
+        )
+        assert busy == pytest.approx(1000 * outcome["gpu_busy_us"], rel=0.01)
+
+
+def test_each_gain_curve_is_what_scale_predicts(daydream, generate, report):
+    trace = generate(ranks=2).path
+    curves = data_of(report("explain", trace))["sides"][0]["gains"]
+    assert {"on=gpu", "on=host", "on=communication"} < {curve["selection"] for curve in curves}
+    for curve in curves:
+        (point,) = (point for point in curve["points"] if point["speedup"] == 3)
+        answer = daydream.json("whatif", trace, "scale", curve["selection"], "speedup=3")
+        assert point["step_us"] == pytest.approx(answer["prediction"]["step_us"], rel=1e-4)
+
+
+def test_names_cannot_leave_the_data(hostile, report):
+    path = report("explain", hostile)
+    assert "<img" not in path.read_text() and "<!--" not in path.read_text()
+    assert data_of(path)["answer"]["trace"]["gpu"] == HOSTILE
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        ("--html trace.json", "would overwrite the trace"),
+        ("--timeline ./trace.json", "would overwrite the trace"),
+        ("--html out --timeline out", "give each its own file"),
+        ("--html absent/report.html", "absent/report.html"),
+    ],
+)
+def test_a_bad_file_name_is_refused(daydream, generate, tmp_path, words, said):
+    shutil.copy(generate().path, tmp_path)
+    done = daydream.run("explain", "trace.json", *words.split(), status=2, cwd=tmp_path)
+    assert said in done.stderr
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [generate().path.read_bytes()]
+
+
+def use_every_control(browser):
+    browser.evaluate(
+        """for (const node of document.querySelectorAll("button")) node.click();
+        for (let i = 0; i < document.querySelectorAll("select").length; i++) {
+          const node = document.querySelectorAll("select")[i];
+          node.selectedIndex = node.length - 1;
+          node.dispatchEvent(new Event("change"));
+        }"""
+    )
+    browser.settle()
+    assert not re.search(r"NaN|undefined|Infinity|\[object", browser.text())
+    assert browser.complaints() == []
+
+
+def picture_of_timeline(browser):
+    return browser.evaluate("document.querySelector('canvas').toDataURL()")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_a_prediction_is_shown_and_zooms(daydream, browser, generate, report, scheme):
+    trace = generate(workload="gpu-bound").path
+    speedup = daydream.json("whatif", trace, *FASTER)["prediction"]["speedup"]
+    browser.open(report("whatif", trace, *FASTER), scheme=scheme)
+    assert f"{speedup:.2f}\N{MULTIPLICATION SIGN} faster" in browser.text("h1")
+    whole = picture_of_timeline(browser)
+    browser.click("Zoom in")
+    assert picture_of_timeline(browser) != whole
+    browser.click("Whole step")
+    assert picture_of_timeline(browser) == whole
+    use_every_control(browser)
+
+
+@pytest.mark.slow
+def test_the_advisor_and_a_comparison_of_ranks_are_shown(browser, generate, report):
+    browser.open(report("whatif", generate().path))
+    assert "Optimizations, best first" in browser.text() and "amp" in browser.text("table")
+    use_every_control(browser)
+    browser.open(report("explain", generate(ranks=2).path, "--against", generate().path), width=400)
+    assert "Other run" in browser.text() and browser.text("select").split() == ["0", "1"]
+    assert browser.evaluate("document.documentElement.scrollWidth") == 400
+    use_every_control(browser)
+
+
+@pytest.mark.slow
+def test_hostile_names_are_shown_as_text(browser, hostile, report):
+    browser.open(report("explain", hostile))
+    assert HOSTILE in browser.text("header") and "<b>trace.json" in browser.text("header")
+    browser.click("Operator")
+    assert HOSTILE + "\\u202e" in browser.text("table")
+    box = browser.evaluate("document.querySelector('canvas').getBoundingClientRect().toJSON()")
+    tips = ""
+    for y in range(int(box["top"]), int(box["bottom"]), 10):
+        browser.call("Input.dispatchMouseEvent", type="mouseMoved", x=box["right"] / 2, y=y)
+        browser.settle()
+        tips += browser.text("#tip")
+    assert HOSTILE in tips
+    assert browser.evaluate("document.querySelectorAll('img, b').length") == 0
+    use_every_control(browser)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["nanogpt-h100-8ranks", "ddp-v100-1of2-unbucketed"])
+def test_the_largest_real_traces_stay_quick(browser, corpus, report, name):
+    folder = corpus / "kineto" / name
+    path = report("whatif", next(folder.glob("trace.json.gz"), folder), *FASTER)
+    assert path.stat().st_size < 5 << 20
+    started = time.monotonic()
+    browser.open(path)
+    use_every_control(browser)
+    assert time.monotonic() - started < 20
