@@ -55,7 +55,7 @@ def test_it_holds_the_answer_and_repeats_exactly(daydream, generate, report, nam
     trace = generate().path
     path = report(name, trace, *words)
     first = path.read_bytes()
-    assert data_of(path)["answer"] == daydream.json(name, trace, *words)
+    assert {"schema": 1, **data_of(path)["answer"]} == daydream.json(name, trace, *words)
     assert report(name, trace, *words).read_bytes() == first
     assert not re.search(rb'\b(src|href)="(?!data:)', first)
 
