@@ -30,9 +30,11 @@ def variants(batch: int) -> dict[str, list[object]]:
 def run(profile: Path, folder: Path, words: list[object]) -> dict[str, Any]:
     script = [HERE / "train.py", *words, "--small", "--steps", SKIP + 6]
     trace, _ = record(profile, folder, SKIP, script, 300)
-    explain = [profile.with_name("daydream-explain"), folder, "--json", "--steps", "1-5"]
+    explain = [str(profile.with_name("daydream-explain")), str(folder), "--json", "--steps", "1-5"]
     answer = json.loads(subprocess.check_output(explain))
-    totals = (event["args"].get("Total Allocated", 0) for event in trace.root["traceEvents"])
+    totals = (
+        event.get("args", {}).get("Total Allocated", 0) for event in trace.root["traceEvents"]
+    )
     return {
         "step_us": answer["measured"]["step_us"],
         "peak_bytes": max(totals),

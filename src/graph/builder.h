@@ -90,9 +90,9 @@ int32_t dd_chain_emit(struct dd_builder *builder, struct dd_chain *chain, enum d
 /* calls.c: when a call got going. A slow launch on a side thread spent its time on the driver's
  * lock, which another thread holds while the queue is full; it counts from when that wait ended. */
 int64_t dd_call_begins_ns(const struct dd_builder *builder, const struct dd_chain *chain,
-                          int32_t call);
+                          int32_t index);
 /* The tasks of one call. */
-void dd_chain_call(struct dd_builder *builder, struct dd_chain *chain, int32_t call);
+void dd_chain_call(struct dd_builder *builder, struct dd_chain *chain, int32_t index);
 
 /* streams.c: tasks for a stream's operations, as far as their launches have theirs. `launch_ns`
  * is when the chain's latest launch task began. `chain` is NULL before the first call. */

@@ -18,8 +18,7 @@ const char *const dd_need_words[] = {"gpu",   "shapes", "modules", "collectives"
                                      "ranks", "memory", NULL};
 
 static const char *const remedies[] = {
-    "GPU work, and this trace has only the host's: record on a GPU, with daydream-profile or with "
-    "ProfilerActivity.CUDA",
+    "GPU work, which this trace lacks: record with daydream-profile, or ProfilerActivity.CUDA",
     "operators' shapes: record with daydream-profile, or with record_shapes=True",
     "modules: record with daydream-profile, or with with_stack=True",
     "collectives: use a trace of a job on several GPUs, or name a rule that adds them before it",

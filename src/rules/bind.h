@@ -79,7 +79,7 @@ _Noreturn void dd_refuse_key(lua_State *lua, int index, const char *owner,
 void dd_push_graph(lua_State *lua);
 
 /* Sets a task's field, named at `key`, to the value at `value`. */
-void dd_set_task_field(lua_State *lua, int32_t task, int key, int value);
+void dd_set_task_field(lua_State *lua, int32_t id, int key, int value);
 
 /* Makes tasks depend on the `assumption` and `share` that the table at `index` names, if any. */
 void dd_depend_on_assumption(lua_State *lua, int index, const int32_t *tasks, int32_t count);

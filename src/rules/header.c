@@ -57,7 +57,8 @@ static void list_field(lua_State *lua, struct dd_rule *rule, const char *key,
         dd_lua_error(lua, "'%s' must be a list of strings", key);
     size_t count = type == LUA_TTABLE ? lua_rawlen(lua, -1) : 0;
     *list = count <= 1000 ? calloc(count + 1, sizeof **list) : NULL;
-    dd_check_memory(lua, *list);
+    if (!*list)
+        dd_lua_error(lua, "'%s' is too long", key);
     for (size_t i = 0; i < count; i++) {
         if (lua_rawgeti(lua, -1, (lua_Integer)i + 1) != LUA_TSTRING)
             dd_lua_error(lua, "'%s' must be a list of strings", key);

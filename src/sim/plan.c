@@ -186,7 +186,7 @@ static bool link_nodes(struct planner *planner)
         total += plan->first_link[node + 2];
         plan->first_link[node + 2] = (int32_t)total;
     }
-    plan->links = total < INT32_MAX ? malloc(((size_t)total + 1) * sizeof *plan->links) : NULL;
+    plan->links = total < INT32_MAX ? dd_allocate(total, sizeof *plan->links) : NULL;
     if (!plan->links)
         return false;
     planner->placing = true;

@@ -96,7 +96,7 @@ double dd_engine_busy_ns(struct dd_engine *engine, int32_t first, int32_t last)
     for (int32_t lane = 0; lane < graph->lanes.count; lane++)
         if (graph->lanes.at[lane].role == DD_LANE_STREAM)
             most += (size_t)(engine->counted_at[lane + 1] - engine->counted_at[lane]);
-    struct span *room = malloc(3 * most * sizeof *room);
+    struct span *room = calloc(3 * most, sizeof *room);
     if (!room) {
         engine->failed = true;
         return 0;

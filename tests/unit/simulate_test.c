@@ -21,7 +21,9 @@ static struct dd_graph *new_loop(int ranks, int streams)
     for (int rank = 0; rank < ranks; rank++) {
         ck_assert(dd_array_push(trace->ranks, (struct dd_rank){.number = rank}));
         for (int lane = 0; lane <= streams; lane++)
-            ck_assert(dd_array_push(graph->lanes, (struct dd_lane){.rank = rank, .role = lane ? DD_LANE_STREAM : DD_LANE_MAIN}));
+            ck_assert(dd_array_push(
+                graph->lanes,
+                (struct dd_lane){.rank = rank, .role = lane ? DD_LANE_STREAM : DD_LANE_MAIN}));
     }
     return graph;
 }
@@ -33,7 +35,8 @@ static void free_loop(struct dd_graph *graph)
     dd_trace_free(trace);
 }
 
-static struct dd_task *add(struct dd_graph *graph, enum dd_task_kind kind, int lane, int64_t duration_ns)
+static struct dd_task *add(struct dd_graph *graph, enum dd_task_kind kind, int lane,
+                           int64_t duration_ns)
 {
     struct dd_task task = dd_task_blank(kind, lane);
     task.duration_ns = duration_ns;
@@ -66,7 +69,9 @@ static struct dd_outcome run(const struct dd_graph *graph)
 {
     struct dd_error err;
     struct dd_schedule schedule;
-    ck_assert_msg(dd_graph_check(graph, &err) == DD_OK && dd_simulate(graph, &schedule, &err) == DD_OK, "%s", err.message);
+    ck_assert_msg(dd_graph_check(graph, &err) == DD_OK &&
+                      dd_simulate(graph, &schedule, &err) == DD_OK,
+                  "%s", err.message);
     struct dd_outcome outcome = schedule.outcome;
     dd_schedule_clear(&schedule);
     double sum_ns = 0;
@@ -218,12 +223,14 @@ static int32_t draw(uint64_t *state, int32_t below)
     return (int32_t)((*state >> 33) % (uint64_t)below);
 }
 
-static void grow_at_random(struct dd_graph *graph, struct mirror *mirror, uint64_t seed, int32_t size)
+static void grow_at_random(struct dd_graph *graph, struct mirror *mirror, uint64_t seed,
+                           int32_t size)
 {
     int32_t latest[4] = {DD_NONE, DD_NONE, DD_NONE, DD_NONE};
     for (int32_t id = 0; id < size; id++) {
         int lane = draw(&seed, 4);
-        struct dd_task *task = add(graph, lane ? DD_TASK_KERNEL : DD_TASK_HOST, lane, draw(&seed, 1000));
+        struct dd_task *task =
+            add(graph, lane ? DD_TASK_KERNEL : DD_TASK_HOST, lane, draw(&seed, 1000));
         const struct dd_task *tasks = graph->tasks.at;
         mirror_edge(mirror, DD_NONE, id, 0);
         if (latest[lane] != DD_NONE) {
@@ -263,10 +270,12 @@ START_TEST(agrees_with_igraph_on_the_longest_path)
         igraph_matrix_t distances;
         igraph_create(&theirs, &mirror.ends, size + 1, IGRAPH_DIRECTED);
         igraph_matrix_init(&distances, 0, 0);
-        igraph_distances_bellman_ford(&theirs, &distances, igraph_vss_1(0), igraph_vss_all(), &mirror.weights, IGRAPH_OUT);
+        igraph_distances_bellman_ford(&theirs, &distances, igraph_vss_1(0), igraph_vss_all(),
+                                      &mirror.weights, IGRAPH_OUT);
         double longest_ns = 0;
         for (int32_t id = 0; id < size; id++)
-            longest_ns = DD_MAX(longest_ns, (double)graph->tasks.at[id].duration_ns - MATRIX(distances, 0, id + 1));
+            longest_ns = DD_MAX(longest_ns, (double)graph->tasks.at[id].duration_ns -
+                                                MATRIX(distances, 0, id + 1));
         struct dd_step_times replayed;
         struct dd_error err;
         ck_assert_int_eq(dd_replay(graph, &replayed, &err), DD_OK);
@@ -283,7 +292,8 @@ START_TEST(agrees_with_igraph_on_the_longest_path)
 }
 END_TEST
 
-DD_SUITE(simulate, the_slower_side_sets_the_period, a_synchronisation_waits_for_what_an_edit_put_before_it,
-         a_full_queue_exposes_a_stall, a_collective_starts_with_its_last_rank, a_collective_slows_what_overlaps_it,
-         priority_lets_an_urgent_task_overtake, a_cycle_is_named, independent_errors_add_in_quadrature,
-         agrees_with_igraph_on_the_longest_path)
+DD_SUITE(simulate, the_slower_side_sets_the_period,
+         a_synchronisation_waits_for_what_an_edit_put_before_it, a_full_queue_exposes_a_stall,
+         a_collective_starts_with_its_last_rank, a_collective_slows_what_overlaps_it,
+         priority_lets_an_urgent_task_overtake, a_cycle_is_named,
+         independent_errors_add_in_quadrature, agrees_with_igraph_on_the_longest_path)
