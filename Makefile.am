@@ -29,6 +29,7 @@ include src/sim/Makefile.inc
 include src/rules/Makefile.inc
 include src/answer/Makefile.inc
 include src/report/Makefile.inc
+include src/sweep/Makefile.inc
 include src/cli/Makefile.inc
 include src/profile/Makefile.inc
 include optimizations/Makefile.inc

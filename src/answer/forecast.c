@@ -23,13 +23,30 @@ static void doubt_gain_beside_input(struct dd_forecast *forecast, const struct d
 enum dd_status dd_forecast_make(struct dd_forecast *forecast, const struct dd_study *study,
                                 const struct dd_scenario *scenario, struct dd_error *err)
 {
+    const struct dd_head_start start = {.graph = study->loop};
+    return dd_forecast_resume(forecast, study, scenario, &start, err);
+}
+
+enum dd_status dd_forecast_name(struct dd_forecast *forecast, const struct dd_scenario *scenario,
+                                struct dd_error *err)
+{
     *forecast = (struct dd_forecast){0};
     DD_TRY(dd_scenario_append(&forecast->scenario, scenario, err));
     forecast->text = dd_words_join(&scenario->words);
-    forecast->graph = dd_graph_copy(study->loop);
-    if (!forecast->text || !forecast->graph)
+    return forecast->text ? DD_OK : dd_fail_memory(err);
+}
+
+enum dd_status dd_forecast_resume(struct dd_forecast *forecast, const struct dd_study *study,
+                                  const struct dd_scenario *scenario,
+                                  const struct dd_head_start *start, struct dd_error *err)
+{
+    DD_TRY(dd_forecast_name(forecast, scenario, err));
+    forecast->graph = dd_graph_copy(start->graph);
+    if (!forecast->graph)
         return dd_fail_memory(err);
-    DD_TRY(dd_scenario_apply(scenario, forecast->graph, &forecast->changed, err));
+    forecast->changed = start->changed;
+    for (int32_t part = start->parts; part < scenario->parts.count; part++)
+        DD_TRY(dd_scenario_apply_part(scenario, part, forecast->graph, &forecast->changed, err));
     DD_TRY(dd_predict(forecast->graph, &study->baseline.outcome, &forecast->prediction,
                       &forecast->schedule, err));
     doubt_gain_beside_input(forecast, &study->baseline.outcome);

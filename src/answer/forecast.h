@@ -19,6 +19,22 @@ struct dd_forecast {
 enum dd_status dd_forecast_make(struct dd_forecast *forecast, const struct dd_study *study,
                                 const struct dd_scenario *scenario, struct dd_error *err);
 
+/* A loop that a scenario's first `parts` optimizations have edited. */
+struct dd_head_start {
+    const struct dd_graph *graph;
+    int32_t parts;
+    bool changed;
+};
+
+/* As dd_forecast_make, with the same result, but applying only what follows `start`. */
+enum dd_status dd_forecast_resume(struct dd_forecast *forecast, const struct dd_study *study,
+                                  const struct dd_scenario *scenario,
+                                  const struct dd_head_start *start, struct dd_error *err);
+
+/* A forecast that has only its `scenario` and `text`, as a failed one does. */
+enum dd_status dd_forecast_name(struct dd_forecast *forecast, const struct dd_scenario *scenario,
+                                struct dd_error *err);
+
 /* Frees the tasks and the schedule, which are nearly all of a forecast's memory, and keeps what a
  * row of results shows. */
 void dd_forecast_shrink(struct dd_forecast *forecast);

@@ -2,6 +2,8 @@
 #ifndef DD_BASE_ERROR_H
 #define DD_BASE_ERROR_H
 
+#include <stdbool.h>
+
 /* Each status is also the commands' exit status. */
 enum dd_status {
     DD_OK = 0,
@@ -12,6 +14,7 @@ enum dd_status {
 
 struct dd_error {
     enum dd_status status;
+    bool answered;      /* a command printed its answer all the same */
     char message[1024]; /* what, where and what to do; may hold raw bytes of the input */
 };
 

@@ -2,11 +2,39 @@
 
 #include <errno.h>
 #include <iconv.h>
+#include <libgen.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
+
+static bool is_same_file(const char *path, const char *other)
+{
+    struct stat a, b;
+    return stat(path, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev &&
+           a.st_ino == b.st_ino;
+}
+
+bool dd_path_is_in(const char *path, const char *folder)
+{
+    char copy[PATH_MAX];
+    snprintf(copy, sizeof copy, "%s", path);
+    return folder && is_same_file(dirname(copy), folder);
+}
+
+bool dd_paths_same(const char *path, const char *other)
+{
+    if (!other)
+        return false;
+    char copy[PATH_MAX];
+    snprintf(copy, sizeof copy, "%s", other);
+    const char *name = strrchr(path, '/'), *other_name = strrchr(other, '/');
+    return is_same_file(path, other) ||
+           (!strcmp(name ? name + 1 : path, other_name ? other_name + 1 : other) &&
+            dd_path_is_in(path, dirname(copy)));
+}
 
 enum dd_status dd_path_shipped(const char *relative, char path[PATH_MAX], struct dd_error *err)
 {

@@ -17,6 +17,12 @@ enum dd_status dd_path_shipped(const char *relative, char path[PATH_MAX], struct
  * the last. */
 bool dd_path_user_folder(int index, char path[PATH_MAX]);
 
+/* Whether two paths name one file, which need not exist yet. `other` may be NULL. */
+bool dd_paths_same(const char *path, const char *other);
+
+/* Whether `folder`, which may be NULL, holds `path` or would. */
+bool dd_path_is_in(const char *path, const char *folder);
+
 /* A whole text file of at most `limit` bytes, NUL-terminated, for the caller to free. A UTF-8
  * byte-order mark is dropped, and UTF-16 with one becomes UTF-8. `length` may be NULL. */
 enum dd_status dd_file_read(const char *path, size_t limit, char **text, size_t *length,

@@ -10,3 +10,7 @@ daydream_whatif_SOURCES = src/cli/whatif.c $(command_sources)
 
 bin_PROGRAMS += daydream-profile
 daydream_profile_SOURCES = src/cli/profile.c $(command_sources)
+
+bin_PROGRAMS += daydream-sweep
+daydream_sweep_SOURCES = src/cli/sweep.c $(command_sources)
+daydream_sweep_SOURCES += src/cli/sweep_files.c src/cli/sweep_files.h

@@ -14,11 +14,6 @@
 
 static const double QUIET_S = 1, REDRAW_S = 0.1;
 
-struct meter {
-    double next_s;
-    bool drawn;
-};
-
 static double now_s(void)
 {
     struct timespec now;
@@ -28,13 +23,26 @@ static double now_s(void)
 
 static void draw_meter(void *context, int64_t done, int64_t total)
 {
-    struct meter *meter = context;
+    struct dd_meter *meter = context;
     if (now_s() < meter->next_s)
         return;
-    *meter = (struct meter){.next_s = now_s() + REDRAW_S, .drawn = true};
-    fprintf(stderr, "\rReading the trace: %-12s",
+    meter->next_s = now_s() + REDRAW_S;
+    meter->drawn = true;
+    fprintf(stderr, "\r%s: %-16s", meter->label,
             total > 0 ? DD_SHARE((double)DD_MIN(done, total) / (double)total)
                       : DD_SIZE((double)done));
+}
+
+const struct dd_progress *dd_meter_start(struct dd_meter *meter, const char *label)
+{
+    *meter = (struct dd_meter){{draw_meter, meter}, label, now_s() + QUIET_S, false};
+    return isatty(STDERR_FILENO) ? &meter->progress : NULL;
+}
+
+void dd_meter_erase(const struct dd_meter *meter)
+{
+    if (meter->drawn)
+        fprintf(stderr, "\r%39s\r", "");
 }
 
 enum dd_status dd_command_load_study(struct dd_study *study, const char *path,
@@ -42,12 +50,10 @@ enum dd_status dd_command_load_study(struct dd_study *study, const char *path,
 {
     if (!strcmp(path, "-") && isatty(STDIN_FILENO))
         return dd_fail(err, DD_BAD_INPUT, "'-' reads a trace from a pipe, but input is a terminal");
-    struct meter meter = {.next_s = now_s() + QUIET_S};
-    struct dd_progress progress = {draw_meter, &meter};
+    struct dd_meter meter;
     enum dd_status status =
-        dd_study_load(study, path, steps, isatty(STDERR_FILENO) ? &progress : NULL, err);
-    if (meter.drawn)
-        fprintf(stderr, "\r%32s\r", "");
+        dd_study_load(study, path, steps, dd_meter_start(&meter, "Reading the trace"), err);
+    dd_meter_erase(&meter);
     return status;
 }
 
@@ -115,11 +121,15 @@ static void print_help(const struct dd_command *command)
     for (const char *const *example = command->examples; *example; example++)
         printf("  %s %s\n", command->name, *example);
     dd_page_gap(&page);
-    dd_page_say(&page, 0, "Exit status: %s. See %s(1).",
-                command->bit == DD_PROFILE ? "that of COMMAND; 0 after --stop; 2 bad usage"
-                                           : "0 answered; 2 bad usage or unreadable input; 3 this "
-                                             "trace cannot answer this question",
-                command->name);
+    if (command->bit == DD_PROFILE)
+        dd_page_say(&page, 0,
+                    "Exit status: that of COMMAND; 0 after --stop; 2 bad usage. See %s(1).",
+                    command->name);
+    else
+        dd_page_say(&page, 0,
+                    "Exit status: 0 answered; %s2 bad usage or unreadable input; 3 this trace "
+                    "cannot answer this question. See %s(1).",
+                    command->bit == DD_SWEEP ? "1 a gate failed; " : "", command->name);
 }
 
 /* On one line whatever the width, for logs and searches. */
@@ -128,7 +138,7 @@ static void print_error(const struct dd_command *command, bool as_json, const st
     char *safe = dd_escape(err->message);
     fprintf(stderr, "%s: %s\n", command->name, safe ? safe : "out of memory");
     free(safe);
-    if (!as_json || err->status == DD_GATE_FAILED)
+    if (!as_json || err->answered)
         return;
     bool failed;
     struct dd_error ignored;

@@ -16,6 +16,18 @@ struct dd_command {
 /* Returns the exit status. */
 int dd_command_main(const struct dd_command *command, int argc, char **argv);
 
+/* A line of progress on standard error, once the work has taken a second. */
+struct dd_meter {
+    struct dd_progress progress;
+    const char *label;
+    double next_s;
+    bool drawn;
+};
+
+/* NULL unless standard error is a terminal. */
+const struct dd_progress *dd_meter_start(struct dd_meter *meter, const char *label);
+void dd_meter_erase(const struct dd_meter *meter);
+
 /* As dd_study_load, with progress on a terminal once it has taken a second. */
 enum dd_status dd_command_load_study(struct dd_study *study, const char *path,
                                      const struct dd_step_options *steps, struct dd_error *err);

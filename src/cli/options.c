@@ -9,7 +9,7 @@
 #include <string.h>
 
 enum {
-    ANALYSING = DD_EXPLAIN | DD_WHATIF,
+    ANALYSING = DD_EXPLAIN | DD_WHATIF | DD_SWEEP,
     HELP_COLUMN = 26
 };
 
@@ -31,6 +31,32 @@ static const struct option {
     {"--describe", "NAME", FIELD(describe), DD_WHATIF,
      "show an optimization's parameters, what it models and what it leaves out"},
     {"--markdown", NULL, FIELD(markdown), DD_WHATIF, "write --list or --describe as Markdown"},
+    {"--file", "SWEEP.json", FIELD(file), DD_SWEEP,
+     "take the traces, scenarios and gates from a sweep file"},
+    {"--threads", "N", FIELD(threads), DD_SWEEP, "run N scenarios at once (default: one a core)"},
+    {"--shard", "I/N", FIELD(shard), DD_SWEEP,
+     "run part I of N, counted from 1, and give JSON for --merge"},
+    {"--merge", NULL, FIELD(merge), DD_SWEEP, "join the shards that are named in place of traces"},
+    {"--output", "FILE", FIELD(output), DD_SWEEP, "write what --json prints to FILE"},
+    {"--csv", "FILE", FIELD(csv), DD_SWEEP, "write the rows as CSV"},
+    {"--markdown", "FILE", FIELD(markdown), DD_SWEEP, "write the gates and rows as Markdown"},
+    {"--junit", "FILE", FIELD(junit), DD_SWEEP, "write the gates and rows as JUnit XML"},
+    {"--max-step-time", "TIME", FIELD(thresholds[DD_MAX_STEP_TIME]), DD_SWEEP,
+     "fail if a row's step takes longer, as in 120ms"},
+    {"--min-speedup", "RATIO", FIELD(thresholds[DD_MIN_SPEEDUP]), DD_SWEEP,
+     "fail if a row's speedup is lower"},
+    {"--min-throughput", "RATIO", FIELD(thresholds[DD_MIN_THROUGHPUT]), DD_SWEEP,
+     "fail if a row's samples per second, over the trace's, are lower"},
+    {"--max-memory", "SIZE", FIELD(thresholds[DD_MAX_MEMORY]), DD_SWEEP,
+     "fail if a row's peak memory is higher, as in 70GiB"},
+    {"--save-baseline", "FILE", FIELD(save_baseline), DD_SWEEP,
+     "save the traces' steps for a later --baseline"},
+    {"--baseline", "FILE", FIELD(baseline), DD_SWEEP,
+     "fail if a trace's step is slower than the saved one, beyond noise"},
+    {"--tolerance", "PERCENT", FIELD(thresholds[DD_TOLERANCE]), DD_SWEEP,
+     "the slowdown against the baseline that passes (default 2%)"},
+    {"--significance", "T", FIELD(thresholds[DD_SIGNIFICANCE]), DD_SWEEP,
+     "the Welch's t that a slowdown must be above to fail (default 3)"},
     {"--steps", "A-B", FIELD(steps), ANALYSING,
      "use steps A to B, inclusive and counted from 0 over those found"},
     {"--step-marker", "REGEX", FIELD(step_marker), ANALYSING,
@@ -65,20 +91,23 @@ static enum dd_status find_option(enum dd_command_bit command, const char *argum
     char name[64];
     snprintf(name, sizeof name, "%.*s", (int)strcspn(argument, "="), argument);
     struct dd_suggestion suggestion = {.word = name};
+    unsigned others = 0;
     for (const struct option *option = table; option < table + DD_COUNT_OF(table); option++) {
         bool named = !strcmp(option->name, strcmp(name, "-h") != 0 ? name : "--help");
-        if (named && !(option->commands & command))
-            return dd_fail(err, DD_BAD_INPUT, "%s is an option of %s", name,
-                           option->commands & DD_EXPLAIN  ? "daydream-explain"
-                           : option->commands & DD_WHATIF ? "daydream-whatif"
-                                                          : "daydream-profile");
-        if (named) {
+        if (named && option->commands & command) {
             *found = option;
             return DD_OK;
         }
+        others |= named ? option->commands : 0;
         if (option->commands & command)
             dd_suggestion_offer(&suggestion, option->name);
     }
+    if (others)
+        return dd_fail(err, DD_BAD_INPUT, "%s is an option of %s", name,
+                       others & DD_EXPLAIN  ? "daydream-explain"
+                       : others & DD_WHATIF ? "daydream-whatif"
+                       : others & DD_SWEEP  ? "daydream-sweep"
+                                            : "daydream-profile");
     return dd_fail(err, DD_BAD_INPUT, "unknown option '%s'%s; --help lists the options", name,
                    dd_suggestion_hint(&suggestion));
 }

@@ -2,12 +2,14 @@
 #ifndef DD_CLI_OPTIONS_H
 #define DD_CLI_OPTIONS_H
 
+#include "answer/gates.h"
 #include "report/page.h"
 #include "trace/analyse.h"
 
 enum dd_command_bit {
     DD_EXPLAIN = 1 << 0,
     DD_WHATIF = 1 << 1,
+    DD_SWEEP = 1 << 2,
     DD_PROFILE = 1 << 3,
 };
 
@@ -18,6 +20,8 @@ struct dd_options {
     const char *steps, *step_marker;
     const char *against, *against_steps, *against_step_marker;
     const char *list, *describe, *markdown;
+    const char *file, *threads, *shard, *merge, *csv, *junit;
+    const char *baseline, *save_baseline, *thresholds[DD_THRESHOLD_COUNT];
     const char *output, *skip, *record, *ranks, *stop, *force, *recover;
     char **command; /* what daydream-profile is to run: all from its first other word */
     const char *json, *help, *version;

@@ -4,13 +4,14 @@
 
 #include <cJSON.h>
 #include <math.h>
+#include <stdlib.h>
 
 enum {
     SCHEMA = 1,
     REPLACEMENT_CHARACTER = 0xfffd
 };
 
-static struct dd_json add(struct dd_json parent, const char *key, cJSON *item)
+struct dd_json dd_json_adopt(struct dd_json parent, const char *key, cJSON *item)
 {
     if (key ? cJSON_AddItemToObject(parent.node, key, item)
             : cJSON_AddItemToArray(parent.node, item))
@@ -30,22 +31,22 @@ struct dd_json dd_json_begin(bool *failed)
 
 struct dd_json dd_json_object(struct dd_json parent, const char *key)
 {
-    return add(parent, key, cJSON_CreateObject());
+    return dd_json_adopt(parent, key, cJSON_CreateObject());
 }
 
 struct dd_json dd_json_array(struct dd_json parent, const char *key)
 {
-    return add(parent, key, cJSON_CreateArray());
+    return dd_json_adopt(parent, key, cJSON_CreateArray());
 }
 
 void dd_json_boolean(struct dd_json parent, const char *key, bool value)
 {
-    add(parent, key, cJSON_CreateBool(value));
+    dd_json_adopt(parent, key, cJSON_CreateBool(value));
 }
 
 void dd_json_number(struct dd_json parent, const char *key, double value)
 {
-    add(parent, key, isfinite(value) ? cJSON_CreateNumber(value) : cJSON_CreateNull());
+    dd_json_adopt(parent, key, isfinite(value) ? cJSON_CreateNumber(value) : cJSON_CreateNull());
 }
 
 void dd_json_microseconds(struct dd_json parent, const char *key, double ns)
@@ -55,7 +56,7 @@ void dd_json_microseconds(struct dd_json parent, const char *key, double ns)
 
 void dd_json_string(struct dd_json parent, const char *key, const char *text)
 {
-    add(parent, key, text ? cJSON_CreateString(text) : cJSON_CreateNull());
+    dd_json_adopt(parent, key, text ? cJSON_CreateString(text) : cJSON_CreateNull());
 }
 
 void dd_json_known(struct dd_json parent, const char *key, const char *text)
@@ -86,12 +87,24 @@ bool dd_json_has(struct dd_json object, const char *key)
     return cJSON_GetObjectItemCaseSensitive(object.node, key) != NULL;
 }
 
-enum dd_status dd_json_finish(struct dd_json root, FILE *out, struct dd_error *err)
+void dd_json_line(struct dd_json array, const char *line)
 {
-    char *document = *root.failed ? NULL : cJSON_Print(root.node);
+    char *placed;
+    if (asprintf(&placed, "\n\t\t%s", line) < 0) {
+        *array.failed = true;
+        return;
+    }
+    dd_json_adopt(array, NULL, cJSON_CreateRaw(placed));
+    free(placed);
+}
+
+/* Frees `root`. False when memory ran out. */
+static bool write_document(struct dd_json root, bool laid_out, FILE *out)
+{
+    char *document = *root.failed ? NULL : cJSON_PrintBuffered(root.node, 1024, laid_out);
     cJSON_Delete(root.node);
     if (!document)
-        return dd_fail_memory(err);
+        return false;
     /* cJSON has escaped the controls of ASCII in strings, and passed every other byte through. So
      * a tab is its own layout, in which it stands after each key too. */
     for (const char *text = document; *text;) {
@@ -104,7 +117,27 @@ enum dd_status dd_json_finish(struct dd_json root, FILE *out, struct dd_error *e
             fprintf(out, "\\u%04x", character.point < 0 ? REPLACEMENT_CHARACTER : character.point);
         text += character.length;
     }
-    fputc('\n', out);
     cJSON_free(document);
+    return true;
+}
+
+enum dd_status dd_json_finish(struct dd_json root, FILE *out, struct dd_error *err)
+{
+    if (!write_document(root, true, out))
+        return dd_fail_memory(err);
+    fputc('\n', out);
     return DD_OK;
+}
+
+char *dd_json_finish_line(struct dd_json root)
+{
+    char *line = NULL;
+    size_t length;
+    FILE *out = open_memstream(&line, &length);
+    *root.failed |= !out;
+    bool written = write_document(root, false, out);
+    if (out && fclose(out) == 0 && written)
+        return line;
+    free(line);
+    return NULL;
 }

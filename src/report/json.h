@@ -27,9 +27,18 @@ void dd_json_known(struct dd_json parent, const char *key, const char *text);  /
 void dd_json_notes(struct dd_json parent, const char *key, const struct dd_notes *notes);
 void dd_json_error(struct dd_json parent, const struct dd_error *error);
 
+/* Takes `item` over. NULL counts as a failure. */
+struct dd_json dd_json_adopt(struct dd_json parent, const char *key, struct cJSON *item);
+
+/* Adds a value that is JSON text already, on a line of its own. */
+void dd_json_line(struct dd_json array, const char *line);
+
 bool dd_json_has(struct dd_json object, const char *key);
 
 /* Writes the document as valid UTF-8 with no raw control character, and frees it. */
 enum dd_status dd_json_finish(struct dd_json root, FILE *out, struct dd_error *err);
+
+/* Likewise, into one line for the caller to free. NULL when memory runs out. */
+char *dd_json_finish_line(struct dd_json root);
 
 #endif

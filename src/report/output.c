@@ -49,6 +49,18 @@ enum dd_status dd_output_open(struct dd_output *output, const char *path, struct
     return DD_OK;
 }
 
+enum dd_status dd_output_check(const char *path, struct dd_error *err)
+{
+    /* Opening a pipe would wait for its reader, and closing it would send that reader away. */
+    struct stat old;
+    if (stat(path, &old) == 0 && !S_ISREG(old.st_mode) && !S_ISDIR(old.st_mode))
+        return DD_OK;
+    struct dd_output output;
+    DD_TRY(dd_output_open(&output, path, err));
+    (void)dd_output_close(&output, DD_BAD_INPUT, err);
+    return DD_OK;
+}
+
 enum dd_status dd_output_flush(FILE *file, const char *name, struct dd_error *err)
 {
     return fflush(file) != 0 || ferror(file) ? fail_to_write(name, err) : DD_OK;

@@ -13,6 +13,9 @@ struct dd_output {
     char target[PATH_MAX], draft[PATH_MAX]; /* `draft` is empty for a device or a pipe */
 };
 
+/* Whether dd_output_open would work, for before a long run. It leaves nothing behind. */
+enum dd_status dd_output_check(const char *path, struct dd_error *err);
+
 /* After success, write to output->file and call dd_output_close. */
 enum dd_status dd_output_open(struct dd_output *output, const char *path, struct dd_error *err);
 

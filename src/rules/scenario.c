@@ -157,16 +157,14 @@ static const char *const *settings_of(const struct dd_scenario *scenario,
 
 /* Explains a word that stands where an optimization's name should, when a better cause is likely
  * than a misspelt name. */
-static enum dd_status refuse_stray_word(const struct dd_scenario *scenario,
-                                        struct dd_catalogue *catalogue, const char *word,
+static enum dd_status refuse_stray_word(struct dd_catalogue *catalogue,
+                                        const struct dd_rule *before, const char *word,
                                         struct dd_error *err)
 {
     if (dd_catalogue_knows(catalogue, word))
         return DD_OK;
     if (dd_word_is_setting(word))
         return dd_fail(err, DD_BAD_INPUT, "'%s' must follow the optimization that it is for", word);
-    const struct dd_rule *before =
-        scenario->parts.count ? scenario->parts.at[scenario->parts.count - 1].rule : NULL;
     if (before && dd_rule_parameter(before, word))
         return dd_fail(err, DD_BAD_INPUT, "%s: write %s=VALUE, with no space around the '='",
                        before->name, word);
@@ -176,6 +174,14 @@ static enum dd_status refuse_stray_word(const struct dd_scenario *scenario,
                        "trace, first or last, and a folder for several ranks",
                        word);
     return DD_OK;
+}
+
+enum dd_status dd_scenario_find_rule(struct dd_catalogue *catalogue, const struct dd_rule *before,
+                                     const char *word, const struct dd_rule **rule,
+                                     struct dd_error *err)
+{
+    DD_TRY(refuse_stray_word(catalogue, before, word, err));
+    return dd_catalogue_find(catalogue, word, rule, err);
 }
 
 enum dd_status dd_scenario_add_words(struct dd_scenario *scenario, struct dd_catalogue *catalogue,
@@ -190,8 +196,9 @@ enum dd_status dd_scenario_add_words(struct dd_scenario *scenario, struct dd_cat
             continue;
         }
         struct dd_scenario_part part = {.first = scenario->words.list.count};
-        DD_TRY(refuse_stray_word(scenario, catalogue, word, err));
-        DD_TRY(dd_catalogue_find(catalogue, word, &part.rule, err));
+        const struct dd_rule *before =
+            scenario->parts.count ? scenario->parts.at[scenario->parts.count - 1].rule : NULL;
+        DD_TRY(dd_scenario_find_rule(catalogue, before, word, &part.rule, err));
         if (!dd_array_push(scenario->parts, part))
             return dd_fail_memory(err);
     }
@@ -227,17 +234,23 @@ enum dd_status dd_scenario_append(struct dd_scenario *scenario, const struct dd_
     return DD_OK;
 }
 
+enum dd_status dd_scenario_apply_part(const struct dd_scenario *scenario, int32_t index,
+                                      struct dd_graph *graph, bool *changed, struct dd_error *err)
+{
+    const struct dd_scenario_part *part = &scenario->parts.at[index];
+    bool did_something = false;
+    DD_TRY(dd_rule_apply(part->rule, settings_of(scenario, part), part->count, graph,
+                         &did_something, err));
+    *changed |= did_something;
+    return DD_OK;
+}
+
 enum dd_status dd_scenario_apply(const struct dd_scenario *scenario, struct dd_graph *graph,
                                  bool *changed, struct dd_error *err)
 {
     *changed = false;
-    for (int32_t i = 0; i < scenario->parts.count; i++) {
-        const struct dd_scenario_part *part = &scenario->parts.at[i];
-        bool did_something = false;
-        DD_TRY(dd_rule_apply(part->rule, settings_of(scenario, part), part->count, graph,
-                             &did_something, err));
-        *changed |= did_something;
-    }
+    for (int32_t i = 0; i < scenario->parts.count; i++)
+        DD_TRY(dd_scenario_apply_part(scenario, i, graph, changed, err));
     return DD_OK;
 }
 

@@ -41,6 +41,11 @@ struct dd_scenario {
     DD_ARRAY(struct dd_scenario_part) parts;
 };
 
+/* As dd_catalogue_find, for a word in a scenario. `before` is the rule before it, or NULL. */
+enum dd_status dd_scenario_find_rule(struct dd_catalogue *catalogue, const struct dd_rule *before,
+                                     const char *word, const struct dd_rule **rule,
+                                     struct dd_error *err);
+
 /* Each of these adds to the end of `scenario`, checking all that can be checked without a trace.
  * After a failure it is only fit to be cleared. */
 enum dd_status dd_scenario_add_words(struct dd_scenario *scenario, struct dd_catalogue *catalogue,
@@ -53,6 +58,10 @@ enum dd_status dd_scenario_append(struct dd_scenario *scenario, const struct dd_
 /* Edits the loop `graph`. `*changed` tells whether any part found something to do. */
 enum dd_status dd_scenario_apply(const struct dd_scenario *scenario, struct dd_graph *graph,
                                  bool *changed, struct dd_error *err);
+
+/* One part alone. It sets `*changed` if it found something to do, and otherwise leaves it. */
+enum dd_status dd_scenario_apply_part(const struct dd_scenario *scenario, int32_t index,
+                                      struct dd_graph *graph, bool *changed, struct dd_error *err);
 void dd_scenario_clear(struct dd_scenario *scenario);
 
 #endif
