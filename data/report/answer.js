@@ -68,13 +68,14 @@ function figuresOf(answer, outcomes) {
   const figure = (title, value) => element("div", element("span", title), value);
   const each = (key, show) => outcomes.map(([, outcome]) => show(outcome[key])).join(" → ");
   const { efficiency, communication, prediction, against } = answer;
+  const scaled = prediction?.scaling_efficiency && prediction.scaling_efficiency !== prediction.throughput_ratio;
   return element(
     "div.figures",
     figure("GPU busy", each("gpu_busy_us", showTime)),
     answer.baseline.peak_memory_bytes && figure("Peak memory", each("peak_memory_bytes", showSize)),
     efficiency?.mfu && figure("MFU", showShare(efficiency.mfu)),
     communication && figure("Exposed communication", showTime(communication.exposed_us)),
-    prediction?.scaling_efficiency && figure("Scaling efficiency", showShare(prediction.scaling_efficiency)),
+    scaled && figure("Scaling efficiency", showShare(prediction.scaling_efficiency)),
     against && figure("The other run, measured", showTime(against.measured.step_us)),
     against && prediction && figure("Error of the prediction", showShare(against.step_error)),
   );

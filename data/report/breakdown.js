@@ -64,7 +64,9 @@ function breakdownSection(sides) {
 // an infinite speedup has a place.
 function gainChart(gains) {
   const place = (point) => 1 - 1 / point.speedup;
-  const series = gains.map(({ selection, points }) => ({
+  const matters = ({ points }) => points[0].step_us > 1.005 * points.at(-1).step_us;
+  const flat = gains.filter((curve) => !matters(curve)).map(({ selection }) => selection);
+  const series = gains.filter(matters).map(({ selection, points }) => ({
     name: selection,
     points: points.map((point) => {
       const y = points[0].step_us / point.step_us;
@@ -76,11 +78,11 @@ function gainChart(gains) {
     }),
   }));
   const ticks = gains[0].points.map((point) => ({ at: place(point), label: `${point.speedup}×` }));
-  return lineChart(
-    { title: "speedup of the part", ticks },
-    { title: "speedup of the step", show: showRatio, least: 1 },
-    series,
-  );
+  const yAxis = { title: "speedup of the step", show: showRatio, least: 1 };
+  return [
+    series.length > 0 && lineChart({ title: "speedup of the part", ticks }, yAxis, series),
+    flat.length > 0 && element("p.note", `These gain under 0.5% however fast: ${flat.join(", ")}.`),
+  ];
 }
 
 function gainSection(sides) {

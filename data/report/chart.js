@@ -73,6 +73,6 @@ function lineChart(xAxis, yAxis, series) {
   };
   return [
     element("div.scroll", shape("svg", frame, y.marks, x.marks, bands, curves)),
-    series.length > 1 && legend(series.map(({ name }, index) => [name, paintOf(index)])),
+    series[0]?.name && legend(series.map(({ name }, index) => [name, paintOf(index)])),
   ];
 }

@@ -29,6 +29,7 @@ function unpackSlices(timeline, lane) {
       kernelClass: raw.class ? classes[raw.class] : "",
       kind: resource in SLICE_KINDS ? resource : phase,
       critical: raw.critical === 1,
+      bytes: raw.memory,
       op, phase, resource,
     });
   }
@@ -45,19 +46,25 @@ function laneTitle(lane) {
 function layOutRows(timelines, rank) {
   const rows = [];
   let top = AXIS_HEIGHT;
-  const mostBytes = largest(timelines.flatMap(({ memory }) => (memory ?? []).map((at) => at.bytes)));
   timelines.forEach((timeline, side) => {
     const add = (height, row) => {
       rows.push({ top, height, length: timeline.length_ns, ...row });
       top += height + ROW_GAP;
     };
-    add(24, { heading: timelines.length > 1 ? SIDES[side] : "Step" });
+    const usual = Math.abs(timeline.length_ns / timeline.mean_ns - 1) < 0.02;
+    const heading = `${timelines.length > 1 ? SIDES[side] : "Step"}  ${showTime(timeline.length_ns / 1000)}`;
+    add(24, { heading: usual ? heading : `${heading}, where the mean is ${showTime(timeline.mean_ns / 1000)}` });
     const order = ["host", "thread", "stream"];
     const lanes = timeline.lanes.filter((lane) => lane.rank === rank);
-    for (const lane of lanes.sort((a, b) => order.indexOf(a.role) - order.indexOf(b.role)))
-      add(22 + 2 * MARK_HEIGHT, { title: laneTitle(lane), slices: unpackSlices(timeline, lane) });
-    if (timeline.memory?.length && rank === timeline.memory_rank)
-      add(52, { title: "GPU memory", memory: timeline.memory, mostBytes });
+    let memory = [];
+    for (const lane of lanes.sort((a, b) => order.indexOf(a.role) - order.indexOf(b.role))) {
+      const slices = unpackSlices(timeline, lane);
+      add(22 + 2 * MARK_HEIGHT, { title: laneTitle(lane), slices });
+      memory = memory.concat(slices.filter((slice) => slice.bytes >= 0));
+    }
+    if (!memory.length) return;
+    memory.unshift({ start: -Infinity, bytes: memory.at(-1).bytes });
+    add(52, { title: "memory", memory, peak: largest(memory.map((slice) => slice.bytes)) });
   });
   return rows;
 }
@@ -225,11 +232,11 @@ class TimelineView {
   }
 
   drawMemory(row) {
-    const bottom = row.top + row.height;
+    const bottom = row.top + row.height, most = largest(this.rows.map(({ peak }) => peak));
     this.pen.beginPath();
     this.pen.moveTo(GUTTER, bottom);
     row.memory.forEach(({ start, bytes }, index) => {
-      const y = bottom - (bytes / row.mostBytes) * row.height;
+      const y = bottom - (bytes / most) * row.height;
       this.pen.lineTo(this.xAt(start, row), y);
       this.pen.lineTo(this.xAt(row.memory[index + 1]?.start ?? row.length, row), y);
     });
@@ -239,7 +246,7 @@ class TimelineView {
     this.pen.fill();
     this.pen.globalAlpha = 1;
     this.paint("soft");
-    this.write(`peak ${showSize(largest(row.memory.map((at) => at.bytes)))}`, 0, row.top + 28, GUTTER - 8);
+    this.write(`peak ${showSize(row.peak)}`, 0, row.top + 28, GUTTER - 8);
   }
 
   drawRow(row) {
@@ -247,7 +254,7 @@ class TimelineView {
     this.paint(row.heading ? "ink" : "soft");
     if (row.heading) {
       this.pen.font = `600 13px ${this.style.fontFamily}`;
-      this.pen.fillText(`${row.heading}  ${showTime(row.length / 1000)}`, 0, row.top + 16);
+      this.pen.fillText(row.heading, 0, row.top + 16);
       this.pen.font = plain;
       return;
     }
@@ -301,6 +308,8 @@ function timelineSection(data) {
   const note =
     `Step ${data.step_drawn} in the simulated steady state, from when the step before it is done; the ` +
     "host may already be at a later step. Drag to pan. To zoom, double-click, or click and scroll.";
+  const noMemory =
+    !data.answer.baseline.peak_memory_bytes && " This trace does not tell memory, so there is no curve of it.";
   const hidden = ranks.length < data.answer.trace.ranks && ` Only ${ranks.length} ranks are drawn.`;
-  return section("Timeline", controls, view.canvas, kinds, element("p.note", note, hidden));
+  return section("Timeline", controls, view.canvas, kinds, element("p.note", note, hidden, noMemory));
 }

@@ -1,6 +1,8 @@
 #include "report/html_timeline.h"
 
+#include "graph/edit.h"
 #include "report/escape.h"
+#include "sim/memory.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -11,12 +13,13 @@ enum {
 };
 
 /* Each slice is these numbers in its lane's flat array. Texts are indices into "names". */
-static const char *const slice_fields[] = {"start", "duration", "name",     "op",      "layer",
-                                           "phase", "class",    "resource", "critical"};
+static const char *const slice_fields[] = {"start", "duration", "name",     "op",       "layer",
+                                           "phase", "class",    "resource", "critical", "memory"};
 
 struct drawing {
     const struct dd_graph *loop;
     const struct dd_schedule *schedule;
+    int64_t *memory_bytes; /* by task; DD_NONE but on the lane that the curve follows */
     int64_t from_ns, to_ns, period_ns;
     struct dd_json names;
     int32_t *name_places; /* by name: one more than its index in `names`, or 0 */
@@ -123,7 +126,8 @@ static void add_slice(struct drawing *drawing, int32_t id, int64_t start_ns)
                                                        task->phase,
                                                        task->class_,
                                                        dd_task_resource(task),
-                                                       drawing->schedule->critical_ns[id] > 0};
+                                                       drawing->schedule->critical_ns[id] > 0,
+                                                       drawing->memory_bytes[id]};
     struct dd_json slices = slices_of(drawing, task->lane);
     for (size_t i = 0; i < DD_COUNT_OF(fields); i++)
         dd_json_number(slices, NULL, (double)fields[i]);
@@ -154,33 +158,71 @@ static void add_words(struct dd_json object, const char *key, const char *const 
         dd_json_string(array, NULL, words[i]);
 }
 
-void dd_json_timeline(struct dd_json object, const struct dd_graph *loop,
-                      const struct dd_schedule *schedule, int32_t step)
+/* Memory goes by program order, so its curve is laid along the lane that does most of the work.
+ * A task there takes the most that was held since the one before. */
+static bool find_memory(const struct dd_graph *loop, int64_t *bytes)
 {
+    struct dd_memory_peak peak;
+    struct dd_error err;
+    if (dd_memory_find_peak(loop, 1, &peak, bytes, NULL, &err))
+        return false;
+    int32_t lane = dd_graph_busiest_lane(loop, peak.rank, DD_LANE_STREAM);
+    lane = lane == DD_NONE ? dd_graph_busiest_lane(loop, peak.rank, DD_LANE_MAIN) : lane;
+    int64_t most = 0;
+    for (int32_t id = loop->first_task; id != DD_NONE; id = loop->tasks.at[id].next) {
+        const struct dd_task *task = &loop->tasks.at[id];
+        bool shown = peak.bytes > 0 && task->lane == lane && !task->removed && task->duration_ns;
+        most = dd_task_rank(loop, task) == peak.rank ? DD_MAX(most, bytes[id]) : most;
+        bytes[id] = shown ? most : DD_NONE;
+        most = shown ? 0 : most;
+    }
+    return true;
+}
+
+static bool draw(struct dd_json object, struct drawing *drawing, int32_t step)
+{
+    int64_t *done_ns = find_done_times(drawing->loop, drawing->schedule);
+    if (!done_ns)
+        return false;
+    drawing->from_ns = done_ns[step];
+    drawing->to_ns = DD_MAX(done_ns[step + 1], drawing->from_ns + 1);
+    free(done_ns);
     add_words(object, "fields", slice_fields, DD_COUNT_OF(slice_fields));
     add_words(object, "phases", dd_phase_words, DD_PHASE_COUNT);
     add_words(object, "classes", dd_class_words, DD_CLASS_COUNT);
     add_words(object, "resources", dd_resource_words, DD_RESOURCE_COUNT);
+    dd_json_number(object, "length_ns", (double)(drawing->to_ns - drawing->from_ns));
+    dd_json_number(object, "mean_ns", drawing->schedule->outcome.step_ns);
+    drawing->names = dd_json_array(object, "names");
+    drawing->lanes = dd_json_array(object, "lanes");
+    add_slices(drawing);
+    return true;
+}
+
+void dd_json_timeline(struct dd_json object, const struct dd_graph *loop,
+                      const struct dd_schedule *schedule, int32_t step)
+{
+    struct dd_schedule led = *schedule;
+    led.start_ns = dd_allocate(loop->tasks.count, sizeof *led.start_ns);
+    led.end_ns = dd_allocate(loop->tasks.count, sizeof *led.end_ns);
     struct drawing drawing = {
         .loop = loop,
-        .schedule = schedule,
+        .schedule = &led,
+        .memory_bytes = dd_allocate(loop->tasks.count, sizeof *drawing.memory_bytes),
         .period_ns = period_ns(loop, schedule),
         .name_places = dd_allocate(dd_graph_name_count(loop), sizeof *drawing.name_places),
         .slices = dd_allocate(loop->lanes.count, sizeof *drawing.slices),
     };
-    drawing.names = dd_json_array(object, "names");
-    drawing.lanes = dd_json_array(object, "lanes");
-    int64_t *done_ns = find_done_times(loop, schedule);
-    if (done_ns && drawing.name_places && drawing.slices) {
-        step = DD_MIN(step, loop->step_count - 1);
-        drawing.from_ns = done_ns[step];
-        drawing.to_ns = DD_MAX(done_ns[step + 1], drawing.from_ns + 1);
-        dd_json_number(object, "length_ns", (double)(drawing.to_ns - drawing.from_ns));
-        add_slices(&drawing);
-    } else {
-        *object.failed = true;
-    }
-    free(done_ns);
+    /* The loop has been simulated before, so only memory can fail. */
+    struct dd_error err;
+    bool drawn = led.start_ns && led.end_ns && drawing.memory_bytes && drawing.name_places &&
+                 drawing.slices && !dd_simulate_full_lead(loop, led.start_ns, led.end_ns, &err) &&
+                 find_memory(loop, drawing.memory_bytes) &&
+                 draw(object, &drawing, DD_MIN(step, loop->step_count - 1));
+    *object.failed |= !drawn;
     free(drawing.slices);
     free(drawing.name_places);
+    free(drawing.memory_bytes);
+    free(led.end_ns);
+    free(led.start_ns);
 }

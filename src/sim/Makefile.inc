@@ -9,3 +9,4 @@ libdaydream_a_SOURCES += src/sim/simulate.c
 libdaydream_a_SOURCES += src/sim/simulate.h
 libdaydream_a_SOURCES += src/sim/predict.c
 libdaydream_a_SOURCES += src/sim/memory.c src/sim/memory.h
+libdaydream_a_SOURCES += src/sim/lead.c

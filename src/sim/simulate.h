@@ -25,6 +25,11 @@ enum dd_status dd_simulate(const struct dd_graph *loop, struct dd_schedule *sche
                            struct dd_error *err);
 void dd_schedule_clear(struct dd_schedule *schedule);
 
+/* A repetition's times, by task, once the host's lead has stopped growing too: a picture of the
+ * steady state needs that, though its step time does not. */
+enum dd_status dd_simulate_full_lead(const struct dd_graph *loop, int64_t *start_ns,
+                                     int64_t *end_ns, struct dd_error *err);
+
 /* Runs a whole trace's graph once, and measures it as dd_trace_measure does the trace. */
 enum dd_status dd_replay(const struct dd_graph *whole, struct dd_step_times *replayed,
                          struct dd_error *err);

@@ -7,6 +7,7 @@ import time
 
 import pytest
 from browser import launch
+from conftest import SOURCE
 from trace_files import load, select, write
 
 HOSTILE = '</script><img src=x onerror="console.log(1)"><!--<script> ]]> =cmd | &amp;'
@@ -72,6 +73,22 @@ def test_a_timeline_is_one_step_of_the_steady_state(generate, report):
             for piece in slices_of(timeline, stream)
         )
         assert busy == pytest.approx(1000 * outcome["gpu_busy_us"], rel=0.01)
+
+
+def test_a_host_that_is_ahead_is_drawn_waiting_for_the_queue(generate, report):
+    side = data_of(report("explain", generate(workload="gpu-bound").path))["sides"][0]
+    (host,) = (lane for lane in side["timeline"]["lanes"] if lane["role"] == "host")
+    drawn = sum(piece["duration"] for piece in slices_of(side["timeline"], host))
+    work = sum(row["host_us"] for row in side["breakdowns"]["phase"])
+    assert drawn == pytest.approx(1000 * work, rel=0.05)
+
+
+def test_the_memory_curve_reaches_the_peak(report):
+    data = data_of(report("whatif", SOURCE / "traces" / "synthetic-transformer.json.gz", "amp"))
+    for side, key in zip(data["sides"], ["baseline", "prediction"], strict=True):
+        timeline = side["timeline"]
+        curve = [each["memory"] for lane in timeline["lanes"] for each in slices_of(timeline, lane)]
+        assert max(curve) == data["answer"][key]["peak_memory_bytes"]
 
 
 def test_each_gain_curve_is_what_scale_predicts(daydream, generate, report):

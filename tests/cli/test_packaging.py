@@ -46,6 +46,7 @@ def test_values_are_those_that_the_option_takes(daydream, tmp_path, option):
     assert complete(f"daydream-explain t {option}=", tmp_path) == choices
 
 
+@pytest.mark.slow
 def test_every_optimization_is_offered_with_its_keys(daydream, tmp_path):
     rules = daydream.json("whatif", "--list")["optimizations"]
     names = {rule["name"] for rule in rules}
