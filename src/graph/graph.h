@@ -73,6 +73,7 @@ struct dd_lane {
 struct dd_edge {
     int32_t from, to;
     int32_t lag_ns; /* negative where `to` may start in the tail of `from` */
+    bool yields;    /* `to` only waited for room on the GPU, so the edge gives way in a cycle */
     bool wraps;     /* leaves `from` in the repetition before the one that holds `to` */
 };
 

@@ -18,16 +18,19 @@ int32_t dd_stream_ended_by(const struct dd_builder *builder, const struct dd_str
     return low > stream->first ? low - 1 : DD_NONE;
 }
 
-static void add_edge(struct dd_builder *builder, int32_t from, int32_t to, int64_t lag_ns)
-{
-    struct dd_edge edge = {.from = from, .to = to, .lag_ns = (int32_t)lag_ns};
-    builder->failed |= !dd_array_push(builder->operation_edges, edge);
-}
-
 static bool launched_already(const struct dd_builder *builder, int32_t operation)
 {
     int32_t call = builder->trace->operations.at[operation].call;
     return call == DD_NONE || builder->launch_task[call] != DD_NONE;
+}
+
+static void add_edge(struct dd_builder *builder, int32_t from, int32_t to, int64_t lag_ns)
+{
+    struct dd_edge edge = {.from = from,
+                           .to = to,
+                           .lag_ns = (int32_t)lag_ns,
+                           .yields = !launched_already(builder, from)};
+    builder->failed |= !dd_array_push(builder->operation_edges, edge);
 }
 
 /* Another stream's operation, launched no later than this one, that ended just before it began

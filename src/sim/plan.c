@@ -4,7 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-const char *const dd_link_words[] = {"lane", "launch", "sync", "queue", "edge", "rank", NULL};
+const char *const dd_link_words[] = {"lane", "launch", "sync", "queue",
+                                     "edge", "rank",   "room", NULL};
 
 /* The graph is walked twice with the same code: to count each node's links, then to place them. */
 struct planner {
@@ -17,8 +18,6 @@ struct planner {
     int32_t *queue_at; /* by lane: where its part of `queue` starts; one more ends the last */
     int32_t *queued;   /* by lane: launches so far */
     int32_t *launch;   /* by lane: the latest of them */
-    int32_t *position; /* by task: in program order */
-    int32_t *blocks;   /* by task: the position of the launch that waits for its room, or 0 */
     int32_t *members;  /* by collective */
     int32_t *meeting;  /* by collective: its node; if chained, the latest member's */
 };
@@ -62,10 +61,8 @@ static void survey(struct planner *planner)
 {
     const struct dd_graph *graph = planner->graph;
     const struct dd_task *tasks = graph->tasks.at;
-    int32_t position = 0;
     restart(planner);
     for (int32_t id = graph->first_task; id != DD_NONE; id = tasks[id].next) {
-        planner->position[id] = position++;
         planner->latest[tasks[id].lane] = id;
         planner->queue_at[tasks[id].lane + 1] += enqueues(planner, &tasks[id]);
         if (tasks[id].collective != DD_NONE && !tasks[id].removed)
@@ -95,23 +92,10 @@ static void follow_queue(struct planner *planner, int32_t id)
     int32_t length = planner->queue_at[task->lane + 1] - planner->queue_at[task->lane];
     int32_t place = planner->queued[task->lane]++, ahead = place - planner->graph->queue_depth;
     queue[place] = id;
-    if (ahead >= 0) {
+    if (ahead >= 0)
         add_link(planner, task->launch, queue[ahead], 0, DD_LINK_QUEUE, false);
-        planner->blocks[queue[ahead]] = planner->position[id];
-    } else if (planner->graph->loops && ahead + length >= 0) {
+    else if (planner->graph->loops && ahead + length >= 0)
         add_link(planner, task->launch, queue[ahead + length], 0, DD_LINK_QUEUE, true);
-    }
-}
-
-/* A kernel that was crowded out by one launched after it cannot be, once a rule has put a whole
- * queue of launches between them: the host does not get that far until the kernel has run. */
-static bool is_out_of_reach(const struct planner *planner, const struct dd_edge *edge)
-{
-    const struct dd_graph *graph = planner->graph;
-    const struct dd_task *from = &graph->tasks.at[edge->from], *to = &graph->tasks.at[edge->to];
-    return !edge->wraps && planner->blocks[edge->to] && dd_task_on_gpu(from) &&
-           planner->blocks[edge->to] < planner->position[edge->from] &&
-           dd_task_rank(graph, from) == dd_task_rank(graph, to);
 }
 
 /* Returns the node of the task's arrival. */
@@ -159,10 +143,10 @@ static void walk(struct planner *planner)
         const struct dd_edge *edge = &graph->edges.at[i];
         const struct dd_task *to = &graph->tasks.at[edge->to];
         int64_t lag_ns = DD_MAX(edge->lag_ns, -graph->tasks.at[edge->from].duration_ns);
-        if ((!to->removed || to->kind != DD_TASK_SYNC) && !is_out_of_reach(planner, edge))
+        if (!to->removed || to->kind != DD_TASK_SYNC)
             add_link(planner, arrival ? arrival[edge->to] : edge->to, edge->from,
-                     (int32_t)(to->removed ? DD_MIN(lag_ns, 0) : lag_ns), DD_LINK_STORED,
-                     edge->wraps);
+                     (int32_t)(to->removed ? DD_MIN(lag_ns, 0) : lag_ns),
+                     edge->yields ? DD_LINK_ROOM : DD_LINK_STORED, edge->wraps);
     }
     planner->plan->node_count = nodes;
 }
@@ -217,6 +201,26 @@ enum {
     PLACED = -1 /* in between, a node's state is one more than its next link to follow */
 };
 
+/* Breaks the cycle at the end of `path` where a task waits only for room on the GPU: after an edit,
+ * the kernel that took the room may need that task first. The link is left to wrap, which never
+ * binds. Returns the path's length up to that task, or 0 if the cycle has no such link. */
+static int32_t give_way(struct dd_plan *plan, int32_t *state, const int32_t *path, int32_t length,
+                        int32_t repeated)
+{
+    for (int32_t i = length - 1; plan->graph->loops && i >= 0; i--) {
+        struct dd_link *link = &plan->links[state[path[i]] - 1];
+        if (link->kind == DD_LINK_ROOM) {
+            link->wraps = true;
+            while (--length > i)
+                state[path[length]] = UNSEEN;
+            return i + 1;
+        }
+        if (path[i] == repeated)
+            break;
+    }
+    return 0;
+}
+
 /* Depth first from each task in program order, which is nearly a valid order already.
  */
 static enum dd_status order_nodes(struct dd_plan *plan, int32_t *state, int32_t *path,
@@ -239,9 +243,15 @@ static enum dd_status order_nodes(struct dd_plan *plan, int32_t *state, int32_t 
                 continue;
             }
             state[node] = link + 1;
-            if (state[plan->links[link].from] != UNSEEN)
-                return name_cycle(plan, path, length, plan->links[link].from, err);
-            path[length++] = plan->links[link].from;
+            int32_t from = plan->links[link].from;
+            if (state[from] == UNSEEN) {
+                path[length++] = from;
+                continue;
+            }
+            int32_t kept = give_way(plan, state, path, length, from);
+            if (!kept)
+                return name_cycle(plan, path, length, from, err);
+            length = kept;
         }
     }
     return DD_OK;
@@ -252,8 +262,7 @@ enum dd_status dd_plan_make(const struct dd_graph *graph, struct dd_plan *plan,
 {
     *plan = (struct dd_plan){.graph = graph};
     int64_t lanes = graph->lanes.count, collectives = graph->collectives.count;
-    int64_t by_task = 5 * lanes + 1 + 2 * collectives, tasks = graph->tasks.count;
-    int32_t *room = dd_allocate(by_task + 2 * tasks, sizeof *room);
+    int32_t *room = dd_allocate(5 * lanes + 1 + 2 * collectives, sizeof *room);
     if (!room)
         return dd_fail_memory(err);
     struct planner planner = {.graph = graph,
@@ -263,8 +272,6 @@ enum dd_status dd_plan_make(const struct dd_graph *graph, struct dd_plan *plan,
                               .queued = room + 2 * lanes,
                               .launch = room + 3 * lanes,
                               .queue_at = room + 4 * lanes,
-                              .position = room + by_task,
-                              .blocks = room + by_task + tasks,
                               .members = room + 5 * lanes + 1,
                               .meeting = room + 5 * lanes + 1 + collectives};
     bool linked = link_nodes(&planner);

@@ -11,6 +11,7 @@ enum dd_link_kind {
     DD_LINK_QUEUE,
     DD_LINK_STORED, /* one of the graph's `edges` */
     DD_LINK_RANK,
+    DD_LINK_ROOM, /* one of those that yields */
 };
 
 extern const char *const dd_link_words[];

@@ -183,6 +183,23 @@ START_TEST(a_cycle_is_named)
 }
 END_TEST
 
+START_TEST(a_wait_for_room_gives_way_in_a_cycle)
+{
+    struct dd_graph *graph = new_loop(1, 2);
+    int32_t crowded = launch(graph, SECOND_STREAM, 0, 100), hog = launch(graph, STREAM, 0, 300);
+    add(graph, DD_TASK_SYNC, HOST, 0)->waits_for = DD_WHOLE_DEVICE;
+    ck_assert(
+        dd_array_push(graph->edges, (struct dd_edge){.from = hog, .to = crowded, .yields = true}));
+    ck_assert_double_eq(run(graph).step_ns, 400);
+    struct dd_task sync = dd_task_blank(DD_TASK_SYNC, HOST);
+    sync.waits_for = SECOND_STREAM;
+    sync.duration_ns = 7;
+    dd_graph_insert(graph, crowded, &sync);
+    ck_assert_double_eq(run(graph).step_ns, 407);
+    free_loop(graph);
+}
+END_TEST
+
 START_TEST(independent_errors_add_in_quadrature)
 {
     struct dd_graph *graph = new_loop(1, 1);
@@ -296,4 +313,5 @@ DD_SUITE(simulate, the_slower_side_sets_the_period,
          a_synchronisation_waits_for_what_an_edit_put_before_it, a_full_queue_exposes_a_stall,
          a_collective_starts_with_its_last_rank, a_collective_slows_what_overlaps_it,
          priority_lets_an_urgent_task_overtake, a_cycle_is_named,
-         independent_errors_add_in_quadrature, agrees_with_igraph_on_the_longest_path)
+         a_wait_for_room_gives_way_in_a_cycle, independent_errors_add_in_quadrature,
+         agrees_with_igraph_on_the_longest_path)
