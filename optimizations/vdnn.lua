@@ -35,9 +35,11 @@ local function offload(graph, layers, i, lanes, params)
   local lane = lanes[maker.rank]
   local out = copy(graph, { after = maker, waits_for = maker.lane }, lane, bytes, "to-host")
   graph:edge(out, passes.kernel(reuser.tasks))
-  local start = passes.kernel(fetcher.backward)
+  local start, needed = passes.kernel(fetcher.backward), passes.kernel(needer.backward)
+  -- Recomputed or sharded layers do not begin their backward work in reverse order.
+  start = needed.start < start.start and needed or start
   local back = copy(graph, { before = start, waits_for = start.lane }, lane, bytes, "to-device")
-  graph:edge(back, passes.kernel(needer.backward))
+  graph:edge(back, needed)
   for _, buffer in ipairs(moved) do
     passes.suspend(graph, buffer, needer.tasks[#needer.tasks], back)
   end
