@@ -68,6 +68,8 @@ local function apply(graph)
     local text = "%s a step of Python between the operators goes"
     graph:note(text:format(host.time(graph, before - python:sum())))
   end
+  local issuing = graph:select { kind = "host", phase = { "forward", "backward" } }
+  kernels.rest_on(graph, issuing, "host-time")
   add_entries(graph)
   graph:set("compile", 1)
 end
@@ -93,6 +95,11 @@ and widens its range for such a trace.]],
       default = 0.25,
       error = 1,
       help = "the share that stays of the host time in modules and views",
+    },
+    ["host-time"] = {
+      default = 1,
+      error = 0.35,
+      help = "the host's time for each kernel of the compiled model, over that of an eager one",
     },
     ["entry-time"] = {
       type = "time",
