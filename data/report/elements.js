@@ -63,7 +63,7 @@ function showScaled(value, step, units) {
 const showTime = (us) => showScaled(us === null ? NaN : us * 1000, 1000, ["ns", "µs", "ms", "s"]);
 const showSize = (bytes) => showScaled(bytes, 1024, ["B", "KiB", "MiB", "GiB", "TiB"]);
 const showRate = (rate) => showScaled(rate, 1000, ["B/s", "kB/s", "MB/s", "GB/s", "TB/s"]);
-const showRatio = (ratio) => (Number.isFinite(ratio) ? `${ratio.toFixed(ratio < 10 ? 2 : 1)}×` : "–");
+const showRatio = (ratio) => (Number.isFinite(ratio) ? `${ratio.toFixed(ratio < 10 ? 2 : ratio < 100 ? 1 : 0)}×` : "–");
 const showShare = (part) => (Number.isFinite(part) ? `${showNumber(Math.round(part * 1000) / 10)}%` : "–");
 const showRange = (prediction) => `${showTime(prediction.low_us)} to ${showTime(prediction.high_us)}`;
 

@@ -124,7 +124,7 @@ function sweepSection(rows, metrics, firstMetric) {
 }
 
 function resultsSection(rows, metrics, manyTraces) {
-  const name = (row) => [row.scenario || "(unchanged)", row.error && element("div.bad", row.error.message)];
+  const name = (row) => [row.scenario || "the trace as it is", row.error && element("div.bad", row.error.message)];
   const columns = [
     manyTraces && ["trace", (row) => row.trace, "words"],
     ["scenario", name, "words"],
@@ -132,6 +132,22 @@ function resultsSection(rows, metrics, manyTraces) {
     ["range of the step", (row) => row.prediction && showRange(row.prediction)],
   ];
   return section("Every scenario", null, table(columns, rows, 20));
+}
+
+function gatesSection(gates, manyTraces) {
+  if (!gates.length) return null;
+  const passed = gates.filter((gate) => gate.verdict === "passed");
+  const growth = ({ by, name, gpu_us: gpu, host_us: host }) =>
+    element("div.soft", `${by} ${name.slice(0, 200)} grew by ${showTime(gpu + host)}`);
+  const finding = (gate) => [gate.message, gate.verdict === "failed" && gate.grew?.map(growth)];
+  const columns = [
+    ["", (gate) => element(gate.verdict === "passed" ? "span.good" : "strong.bad", gate.verdict), "words"],
+    manyTraces && ["trace", (gate) => gate.trace, "words"],
+    gates.some((gate) => gate.scenario) && ["scenario", (gate) => gate.scenario, "words"],
+    ["finding", finding, "words"],
+  ];
+  const worstFirst = [...gates.filter((gate) => gate.verdict !== "passed"), ...passed];
+  return section(`Gates: ${passed.length} of ${gates.length} passed`, null, table(columns, worstFirst, 6));
 }
 
 function sweepLead(rows, metric, manyTraces) {
@@ -159,6 +175,7 @@ function sweepReport(data) {
     title: traces.length === 1 ? traces[0] : `${traces.length} traces`,
     sections: [
       sweepLead(rows, chief, traces.length > 1),
+      gatesSection(data.gates, traces.length > 1),
       sweepSection(rows, metrics, chief),
       warningsSection(data.warnings),
       resultsSection(rows, metrics, traces.length > 1),

@@ -38,6 +38,7 @@ static const struct form {
     {"--csv", FIELD(csv), dd_sweep_write_csv, NULL},
     {"--markdown", FIELD(markdown), dd_sweep_write_markdown, NULL},
     {"--junit", FIELD(junit), dd_sweep_write_junit, NULL},
+    {"--html", FIELD(html), dd_sweep_write_html, NULL},
     {"--output", FIELD(output), NULL, write_json},
     {"--save-baseline", FIELD(save_baseline), NULL, write_baseline},
 };

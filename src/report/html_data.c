@@ -1,9 +1,10 @@
-/* What the HTML report's scripts read: the answer as --json gives it, and for each side, before
- * and after, what there is to draw. */
+/* What the HTML report's scripts read: an answer or a sweep as --json gives it, and for each side
+ * of an answer, before and after, what there is to draw. */
 #include "answer/gain.h"
 #include "report/answer_json.h"
 #include "report/html.h"
 #include "report/html_timeline.h"
+#include "report/sweep_report.h"
 
 static enum dd_status add_breakdown(struct dd_json object, enum dd_grouping by,
                                     const struct dd_graph *loop, const struct dd_schedule *schedule,
@@ -77,4 +78,13 @@ enum dd_status dd_html_answer(FILE *out, const struct dd_answer *answer, struct 
     failed |= status != DD_OK;
     enum dd_status written = dd_html_write(out, data, status ? &unwritten : err);
     return status ? status : written;
+}
+
+enum dd_status dd_sweep_write_html(FILE *out, const struct dd_sweep_report *report,
+                                   struct dd_error *err)
+{
+    bool failed;
+    struct dd_json data = dd_json_begin(&failed);
+    dd_json_sweep(data, report);
+    return dd_html_write(out, data, err);
 }

@@ -22,6 +22,8 @@ enum dd_status dd_sweep_write_markdown(FILE *out, const struct dd_sweep_report *
                                        struct dd_error *err);
 enum dd_status dd_sweep_write_junit(FILE *out, const struct dd_sweep_report *report,
                                     struct dd_error *err);
+enum dd_status dd_sweep_write_html(FILE *out, const struct dd_sweep_report *report,
+                                   struct dd_error *err);
 
 /* sweep_words.c: the wording that the forms share. None of it is escaped. */
 

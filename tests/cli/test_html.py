@@ -185,6 +185,23 @@ def test_hostile_names_are_shown_as_text(browser, hostile, report):
 
 
 @pytest.mark.slow
+def test_a_sweep_has_curves_a_heat_map_and_its_gates(daydream, browser, hostile, tmp_path):
+    path = tmp_path / "sweep.html"
+    grid = ["scale", "on=gpu,host", "speedup=0,1,2,4", "--min-speedup=1.5", "--html", path]
+    rows = daydream.json("sweep", hostile, *grid, status=1)["results"]
+    browser.open(path)
+    assert browser.text("h1") == "8 scenarios 2 failed" and "Gates: 2 of 8" in browser.text()
+    assert "<b>trace.json" in browser.text("header")
+    assert browser.evaluate("document.querySelectorAll('circle').length") == 6
+    browser.click("Heat map")
+    gpu = browser.text(".heat tr:nth-child(2)").split("\t")
+    assert gpu[:2] == ["gpu", "failed"]
+    step_ms = rows[3]["prediction"]["step_us"] / 1000
+    assert float(gpu[4].removesuffix(" ms")) == pytest.approx(step_ms, rel=0.01)
+    use_every_control(browser)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["nanogpt-h100-8ranks", "ddp-v100-1of2-unbucketed"])
 def test_the_largest_real_traces_stay_quick(browser, corpus, report, name):
     folder = corpus / "kineto" / name
