@@ -285,7 +285,9 @@ static void set_link(lua_State *lua, int32_t id, enum field field, int value)
     struct dd_graph *graph = run->graph;
     struct dd_task *task = &graph->tasks.at[id];
     bool none = !lua_toboolean(lua, value);
-    run->reordered = dd_sandbox_place(lua);
+    /* A collective's new figures change no order, so the graph need not be checked for a cycle. */
+    if (field != COLLECTIVE || task->collective == DD_NONE || !lua_istable(lua, value))
+        run->reordered = dd_sandbox_place(lua);
     if (field == COLLECTIVE) {
         set_collective(lua, graph, id, value);
     } else if (field == LAUNCH) {

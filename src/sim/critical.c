@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 /* The link that a node waited for last; its `from` is DD_NONE if there is none. */
-static struct dd_link binding_link(const struct dd_engine *engine, int32_t node)
+static inline struct dd_link binding_link(const struct dd_engine *engine, int32_t node)
 {
     const struct dd_plan *plan = &engine->plan;
     struct dd_link best = {.from = DD_NONE};
@@ -14,6 +14,8 @@ static struct dd_link binding_link(const struct dd_engine *engine, int32_t node)
         best.from = dd_priorities_before(engine->priorities, node);
     if (best.from != DD_NONE)
         return best;
+    if (plan->first_link[node + 1] - plan->first_link[node] == 1)
+        return plan->links[plan->first_link[node]];
     int64_t best_ns = INT64_MIN;
     for (int32_t link = plan->first_link[node]; link < plan->first_link[node + 1]; link++) {
         int64_t allowed_ns = dd_engine_link_ns(engine, &plan->links[link]);

@@ -135,40 +135,44 @@ static void contend(struct dd_engine *engine, int32_t node)
     engine->failed |= !dd_array_push(all->list, transfer);
 }
 
-static inline int64_t ready_ns(const struct dd_engine *engine, int32_t node)
+static inline int64_t allowed_ns(const struct dd_engine *engine, int32_t node)
 {
     const struct dd_plan *plan = &engine->plan;
     int64_t time_ns = LONG_AGO_NS;
     for (int32_t link = plan->first_link[node]; link < plan->first_link[node + 1]; link++) {
-        int64_t allowed_ns = dd_engine_link_ns(engine, &plan->links[link]);
-        time_ns = DD_MAX(time_ns, allowed_ns);
+        int64_t link_ns = dd_engine_link_ns(engine, &plan->links[link]);
+        time_ns = DD_MAX(time_ns, link_ns);
     }
-    if (time_ns > LONG_AGO_NS / 2)
-        return time_ns;
-    /* Nothing holds it: it is the first on its lane. An arrival stands for the task after it. */
-    const struct dd_graph *graph = plan->graph;
+    return time_ns;
+}
+
+/* For a node that nothing holds, as the first on its lane. An arrival stands for its task. */
+static int64_t lane_ready_ns(const struct dd_engine *engine, int32_t node)
+{
+    const struct dd_graph *graph = engine->plan.graph;
     for (int32_t id = 0; node >= graph->tasks.count && id < graph->tasks.count; id++)
-        node = plan->arrival[id] == node ? id : node;
+        node = engine->plan.arrival[id] == node ? id : node;
     return node < graph->tasks.count ? graph->lanes.at[graph->tasks.at[node].lane].ready_ns : 0;
 }
 
-static inline void start(struct dd_engine *engine, int32_t node, int64_t start_ns)
+static inline void place(const struct dd_engine *engine, int32_t node, int64_t start_ns)
 {
     engine->start_ns[node] = start_ns;
     /* Saturates, so that absurd edits cannot overflow. */
     engine->end_ns[node] = DD_MIN(start_ns + engine->duration_ns[node], INT64_MAX / 4);
-    if (engine->role && engine->role[node] != DD_NODE_PLAIN)
-        contend(engine, node);
 }
 
 int64_t dd_engine_ready_ns(const struct dd_engine *engine, int32_t node)
 {
-    return ready_ns(engine, node);
+    int64_t time_ns = allowed_ns(engine, node);
+    return time_ns > LONG_AGO_NS / 2 ? time_ns : lane_ready_ns(engine, node);
 }
 
 void dd_engine_start(struct dd_engine *engine, int32_t node, int64_t start_ns)
 {
-    start(engine, node, start_ns);
+    place(engine, node, start_ns);
+    if (engine->role && engine->role[node] != DD_NODE_PLAIN)
+        contend(engine, node);
 }
 
 static void start_afresh(struct dd_engine *engine)
@@ -179,6 +183,20 @@ static void start_afresh(struct dd_engine *engine)
     for (int32_t lane = 0; engine->role && lane < graph->lanes.count; lane++) {
         engine->contention_at[lane] = 0;
         engine->contentions[graph->lanes.at[lane].rank].list.count = 0;
+    }
+}
+
+/* Nearly all of a sweep's time. The copy is one that no store can change, so its pointers stay in
+ * registers. */
+static void run_in_order(struct dd_engine *engine)
+{
+    const struct dd_engine fixed = *engine;
+    for (int32_t i = 0; i < fixed.plan.node_count; i++) {
+        int32_t node = fixed.plan.order[i];
+        int64_t start_ns = allowed_ns(&fixed, node);
+        place(&fixed, node, start_ns > LONG_AGO_NS / 2 ? start_ns : lane_ready_ns(engine, node));
+        if (fixed.role && fixed.role[node] != DD_NODE_PLAIN)
+            contend(engine, node);
     }
 }
 
@@ -194,8 +212,7 @@ void dd_engine_run(struct dd_engine *engine)
     if (engine->priorities) {
         dd_priorities_run(engine);
     } else {
-        for (int32_t i = 0; i < engine->plan.node_count; i++)
-            start(engine, engine->plan.order[i], ready_ns(engine, engine->plan.order[i]));
+        run_in_order(engine);
     }
     engine->repetition++;
 }

@@ -39,7 +39,7 @@ static bool meets(const struct planner *planner, const struct dd_task *task)
 }
 
 /* Whether a task adds a launch to its stream's queue. */
-static bool enqueues(struct planner *planner, const struct dd_task *task)
+static inline bool enqueues(struct planner *planner, const struct dd_task *task)
 {
     if (!dd_task_on_gpu(task) || task->removed || task->launch == DD_NONE ||
         task->launch == planner->launch[task->lane])
@@ -74,8 +74,8 @@ static void survey(struct planner *planner)
     }
 }
 
-static void follow_lane(struct planner *planner, int32_t node, int32_t lane, int32_t lag_ns,
-                        enum dd_link_kind kind)
+static inline void follow_lane(struct planner *planner, int32_t node, int32_t lane, int32_t lag_ns,
+                               enum dd_link_kind kind)
 {
     if (planner->latest[lane] != DD_NONE)
         add_link(planner, node, planner->latest[lane], lag_ns, kind, false);
