@@ -1,9 +1,9 @@
 #include "answer/advice.h"
 
 #include "answer/combination.h"
+#include "base/parse_json.h"
 #include "base/paths.h"
 
-#include <cJSON.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -135,7 +135,7 @@ static enum dd_status add_ceilings(struct advisor *advisor, struct dd_error *err
     char path[PATH_MAX], *text;
     DD_TRY(dd_path_shipped("data/ceilings.json", path, err));
     DD_TRY(dd_file_read(path, LARGEST_FILE, &text, NULL, err));
-    cJSON *ceilings = cJSON_Parse(text);
+    cJSON *ceilings = dd_parse_json(text, NULL);
     free(text);
     if (!ceilings)
         return dd_fail(err, DD_BAD_INPUT, "%s is not JSON; install Daydream again", path);

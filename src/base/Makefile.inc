@@ -5,3 +5,4 @@ libdaydream_a_SOURCES += src/base/notes.c src/base/notes.h
 libdaydream_a_SOURCES += src/base/paths.c src/base/paths.h
 libdaydream_a_SOURCES += src/base/text.c src/base/text.h
 libdaydream_a_SOURCES += src/base/units.c src/base/units.h
+libdaydream_a_SOURCES += src/base/parse_json.c src/base/parse_json.h

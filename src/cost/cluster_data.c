@@ -1,10 +1,10 @@
 #include "cost/cluster_data.h"
 
+#include "base/parse_json.h"
 #include "base/paths.h"
 #include "base/text.h"
 #include "base/units.h"
 
-#include <cJSON.h>
 #include <fnmatch.h>
 #include <math.h>
 #include <stdio.h>
@@ -33,7 +33,7 @@ static enum dd_status visit_file(const char *path, const char *section, visit_en
     char *text;
     DD_TRY(dd_file_read(path, MOST_BYTES, &text, NULL, err));
     const char *end = text;
-    cJSON *root = cJSON_ParseWithOpts(text, &end, true);
+    cJSON *root = dd_parse_json(text, &end);
     int line = 1;
     for (const char *at = text; !root && at < end; at++)
         line += *at == '\n';

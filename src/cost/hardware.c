@@ -1,5 +1,6 @@
 #include "cost/hardware.h"
 
+#include "base/parse_json.h"
 #include "base/paths.h"
 #include "base/text.h"
 
@@ -48,7 +49,7 @@ static enum dd_status read_list(struct dd_hardware *hardware, const char *path, 
     char *text;
     const char *end = NULL;
     DD_TRY(dd_file_read(path, LARGEST_FILE, &text, NULL, err));
-    cJSON *root = cJSON_ParseWithOpts(text, &end, true);
+    cJSON *root = dd_parse_json(text, &end);
     int line = 1;
     for (const char *at = text; !root && at < end; at++)
         line += *at == '\n';

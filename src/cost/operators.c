@@ -1,7 +1,7 @@
 /* Reads PyTorch operators' recorded shapes as work. */
+#include "base/parse_json.h"
 #include "cost/work.h"
 
-#include <cJSON.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -269,12 +269,13 @@ static bool read_streaming(const char *name, const struct arguments *in, struct 
 bool dd_work_of_operator(const struct dd_operator *op, struct dd_work *work)
 {
     const struct signature *signature = signature_of(op->name);
-    struct arguments in = {.shapes = cJSON_Parse(op->shapes), .dtypes = cJSON_Parse(op->dtypes)};
+    struct arguments in = {.shapes = dd_parse_json(op->shapes, NULL),
+                           .dtypes = dd_parse_json(op->dtypes, NULL)};
     struct dd_work read = {.model = DD_MODEL_ELEMENTWISE, .from_shapes = true};
     bool known = cJSON_IsArray(in.shapes);
     if (known && signature) {
-        in.values = cJSON_Parse(op->values);
-        in.next_shapes = cJSON_Parse(op->next_shapes);
+        in.values = dd_parse_json(op->values, NULL);
+        in.next_shapes = dd_parse_json(op->next_shapes, NULL);
         read.model = signature->model;
         read.precision = precision_of(text_at(in.dtypes, 1));
         known = signature->read(signature, &in, &read);

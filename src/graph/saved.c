@@ -1,7 +1,7 @@
 /* Memory from shapes alone: what autograd saves for each common operator, until its backward. */
+#include "base/parse_json.h"
 #include "graph/buffers.h"
 
-#include <cJSON.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -91,8 +91,8 @@ static int64_t bytes_of(const struct dd_trace *trace, const struct dd_scope *sco
 {
     if (!mask)
         return 0;
-    cJSON *shapes = cJSON_Parse(dd_trace_text(trace, scope->shapes));
-    cJSON *dtypes = cJSON_Parse(dd_trace_text(trace, scope->dtypes));
+    cJSON *shapes = dd_parse_json(dd_trace_text(trace, scope->shapes), NULL);
+    cJSON *dtypes = dd_parse_json(dd_trace_text(trace, scope->dtypes), NULL);
     double bytes = 0;
     for (int i = 0; mask >> i; i++) {
         const char *dtype = cJSON_GetStringValue(cJSON_GetArrayItem(dtypes, i));

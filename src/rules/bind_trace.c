@@ -1,4 +1,5 @@
 /* What a rule can read about the trace and the graph as a whole. */
+#include "base/parse_json.h"
 #include "rules/bind.h"
 
 #include <cjson/cJSON.h>
@@ -97,7 +98,7 @@ static void set_inputs(lua_State *lua, const char *key, dd_name text)
         return;
     luaL_getsubtable(lua, LUA_REGISTRYINDEX, "dd.inputs");
     if (lua_rawgeti(lua, -1, text) == LUA_TNIL) {
-        cJSON *parsed = cJSON_Parse(dd_trace_text(trace_of(lua), text));
+        cJSON *parsed = dd_parse_json(dd_trace_text(trace_of(lua), text), NULL);
         if (parsed) {
             lua_pop(lua, 1);
             lua_pushcfunction(lua, push_parsed);

@@ -1,10 +1,10 @@
 #include "trace/patterns.h"
 
+#include "base/parse_json.h"
 #include "base/paths.h"
 #include "base/text.h"
 #include "trace/kinds.h"
 
-#include <cJSON.h>
 #include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -206,7 +206,7 @@ static enum dd_status read_file(struct dd_patterns *patterns, const char *path,
     char *text;
     const char *end = NULL;
     DD_TRY(dd_file_read(path, LARGEST_FILE, &text, NULL, err));
-    cJSON *root = cJSON_ParseWithOpts(text, &end, true);
+    cJSON *root = dd_parse_json(text, &end);
     int line = 1;
     for (const char *at = text; !root && end && at < end; at++)
         line += *at == '\n';

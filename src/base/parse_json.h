@@ -1,0 +1,10 @@
+/* cJSON's parser, for any thread. */
+#ifndef DD_BASE_PARSE_JSON_H
+#define DD_BASE_PARSE_JSON_H
+
+#include <cJSON.h>
+
+/* NULL for text that is not one JSON value, and then `*stop`, if asked for, is near the fault. */
+cJSON *dd_parse_json(const char *text, const char **stop);
+
+#endif
