@@ -40,6 +40,7 @@ include tests/fuzz/Makefile.inc
 include bench/Makefile.inc
 include man/Makefile.inc
 include docs/Makefile.inc
+include examples/Makefile.inc
 include scripts/Makefile.inc
 include completion/Makefile.inc
 include debian/Makefile.inc

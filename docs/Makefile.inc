@@ -17,3 +17,4 @@ EXTRA_DIST += docs/distributed.md
 EXTRA_DIST += docs/performance.md
 EXTRA_DIST += docs/accuracy.md
 EXTRA_DIST += docs/memory.md docs/paper.md
+EXTRA_DIST += docs/ci.md

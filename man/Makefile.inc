@@ -3,3 +3,5 @@ dist_man_MANS += man/daydream-whatif.1
 dist_man_MANS += man/daydream-profile.1
 dist_man_MANS += man/daydream-rule.5
 dist_man_MANS += man/daydream-trace.5
+dist_man_MANS += man/daydream-sweep.1
+dist_man_MANS += man/daydream-sweep-files.5

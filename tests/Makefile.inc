@@ -68,3 +68,5 @@ EXTRA_DIST += tests/cli/test_host_rules.py
 EXTRA_DIST += tests/cli/test_memory.py
 EXTRA_DIST += tests/cli/browser.py tests/cli/test_html.py tests/cli/test_timeline.py
 EXTRA_DIST += tests/cli/test_packaging.py
+EXTRA_DIST += tests/cli/test_sweep.py tests/cli/test_sweep_files.py tests/cli/test_gates.py
+EXTRA_DIST += tests/formats/sweep-1.json tests/formats/shard-1.json tests/formats/baseline-1.json

@@ -1,6 +1,6 @@
+#include "base/parse_json.h"
 #include "report/sweep_report.h"
 
-#include <cJSON.h>
 #include <stdlib.h>
 
 /* A lone trace's figures stand at the top too, as in the other commands' output. */
@@ -8,7 +8,7 @@ static void add_trace(struct dd_json object, struct dd_json traces, const struct
                       const struct dd_sweep_trace *trace)
 {
     static const char *const lifted[] = {"trace", "measured", "replay", "baseline"};
-    cJSON *record = cJSON_Parse(trace->json);
+    cJSON *record = dd_parse_json(trace->json, NULL);
     cJSON_DeleteItemFromObjectCaseSensitive(record, "work");
     for (size_t i = 0; sweep->traces.count == 1 && !trace->status && i < DD_COUNT_OF(lifted); i++)
         dd_json_adopt(object, lifted[i],

@@ -85,7 +85,7 @@ static void describe_limit(const struct dd_sweep_row *row, const struct dd_check
     if (failed && check->limit > 0)
         add(out, "%s ", DD_SHARE(fabs(check->value / check->limit - 1)));
     add(out, "%s the limit of %s",
-        !failed         ? "within"
+        !failed         ? "which meets"
         : spec->ceiling ? "over"
                         : "under",
         dd_show_quantity(spec->quantity, check->limit).text);

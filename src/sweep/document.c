@@ -1,5 +1,6 @@
 #include "sweep/document.h"
 
+#include "base/parse_json.h"
 #include "base/paths.h"
 #include "base/text.h"
 
@@ -65,8 +66,6 @@ enum dd_status dd_document_locate(const struct dd_document *document, const cJSO
 /* cJSON stops at a fault, or one byte after it where it wanted a key. */
 static const char *guess_fault(const char *text, const char *stop)
 {
-    if (!stop[strspn(stop, BLANKS)] && !strchr("]}", stop > text ? stop[-1] : 0))
-        return "it ends too soon; was it cut short?";
     for (const char *at = stop; at >= text && at + 1 >= stop; at--) {
         const char *before = at;
         while (before > text && strchr(BLANKS, before[-1]))
@@ -80,6 +79,9 @@ static const char *guess_fault(const char *text, const char *stop)
         if (*at == '\\')
             return "a backslash is written twice";
     }
+    const char *brace = strrchr(text, '}');
+    if (!brace || brace[1 + strspn(brace + 1, BLANKS)] || (*stop && !stop[1]))
+        return "it does not end in its closing brace; was it cut short?";
     return "look for a missing comma, colon, bracket or double quote";
 }
 
@@ -93,7 +95,7 @@ static enum dd_status parse(struct dd_document *document, size_t length,
                        : *first               ? "a list"
                                               : "empty",
                        format->name, format->origin);
-    document->root = cJSON_ParseWithOpts(text, &stop, true);
+    document->root = dd_parse_json(text, &stop);
     if (cJSON_IsObject(document->root))
         return DD_OK;
     return dd_fail(err, DD_BAD_INPUT, "%s:%d: a %s is a JSON object, and this is not: %s",

@@ -1,5 +1,6 @@
 #include "sweep/run.h"
 
+#include "base/parse_json.h"
 #include "sweep/record.h"
 
 #include <pthread.h>
@@ -147,7 +148,7 @@ static void work_together(struct job *job)
 static enum dd_status add_record(struct dd_sweep *sweep, char *line, bool is_row,
                                  enum dd_status status, struct dd_error *err)
 {
-    cJSON *record = line && !status ? cJSON_Parse(line) : NULL;
+    cJSON *record = line && !status ? dd_parse_json(line, NULL) : NULL;
     free(line);
     if (!record)
         return status ? status : dd_fail_memory(err);

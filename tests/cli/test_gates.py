@@ -1,0 +1,167 @@
+"""daydream-sweep's limits, and its comparison with a baseline."""
+
+import json
+import shutil
+import statistics
+from xml.etree import ElementTree
+
+import pytest
+
+FASTER = ["scale", "on=gpu", "speedup=1,2"]
+
+
+@pytest.fixture
+def against(daydream, tmp_path):
+    """Saves one trace as the baseline, and gives the answer for another."""
+
+    def compare(before, after, *words, status):
+        daydream.run("sweep", before, "--save-baseline", tmp_path / "main.json")
+        answer = daydream.json(
+            "sweep", after, "--baseline", tmp_path / "main.json", *words, status=status
+        )
+        return answer["gates"][0], answer
+
+    return compare
+
+
+def verdicts(answer):
+    return [check["verdict"] for check in answer["gates"]]
+
+
+def grown(check, by):
+    return [row["name"] for row in check["grew"] if row["by"] == by]
+
+
+def codes(answer):
+    return {warning["code"] for warning in answer["warnings"]}
+
+
+def test_each_limit_passes_and_fails(daydream, generate):
+    made = generate()
+    for option, limit in [
+        ("--max-step-time", f"{0.8 * made.step_us}us"),
+        ("--min-speedup", 1.2),
+        ("--min-throughput", 1.2),
+    ]:
+        answer = daydream.json("sweep", made.path, *FASTER, option, limit, status=1)
+        assert verdicts(answer) == ["failed", "passed"] and answer["verdict"] == "failed"
+    assert daydream.json("sweep", made.path, *FASTER, "--min-speedup", 1)["verdict"] == "passed"
+
+
+def test_a_trace_as_it_is_is_held_to_its_measured_step(daydream, generate):
+    answer = daydream.json("sweep", generate(noise=0.1).path, "--max-step-time=1us", status=1)
+    assert answer["gates"][0]["value"] == pytest.approx(answer["measured"]["step_us"])
+
+
+def test_the_memory_limit(daydream, generate):
+    trace = generate().path
+    peak = daydream.json("sweep", trace)["baseline"]["peak_memory_bytes"]
+    daydream.run("sweep", trace, f"--max-memory={peak}B")
+    assert (
+        "over the limit"
+        in daydream.run("sweep", trace, f"--max-memory={peak - 1}B", status=1).stderr
+    )
+
+
+def test_a_gate_that_cannot_be_checked_does_not_pass(daydream, generate, tmp_path):
+    bare, report = tmp_path / "bare.json", tmp_path / "results.xml"
+    text = generate().path.read_text()
+    bare.write_text(text.replace('"Input Dims"', '"unrecorded"').replace("[memory]", "other"))
+    answer = daydream.json("sweep", bare, "--max-memory=1TiB", "--junit", report, status=3)
+    assert verdicts(answer) == ["unknown"]
+    assert "profile_memory=True" in ElementTree.parse(report).find(".//error").get("message")
+    answer = daydream.json("sweep", bare, "scale", "speedup=0,2", "--min-speedup=1", status=3)
+    assert verdicts(answer) == ["unknown", "passed"]
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        ("--max-step-time 120", "--max-step-time: '120' is not a time with its unit"),
+        ("--min-speedup=-1", "below zero"),
+        ("--tolerance 0.05", "not a percentage"),
+        ("--tolerance 5%", "needs --baseline"),
+        ("--baseline absent.json", "cannot read the baseline absent.json"),
+        ("--baseline t.json", "--save-baseline FILE writes one"),
+        ("--baseline t.json --save-baseline t.json", "would overwrite"),
+    ],
+)
+def test_bad_gates_are_refused(daydream, generate, tmp_path, words, said):
+    (tmp_path / "t.json").write_text('{"traceEvents": []}')
+    done = daydream.run("sweep", generate().path, *words.split(), status=2, cwd=tmp_path)
+    assert said in done.stderr
+
+
+@pytest.mark.parametrize("workload", ["gpu-bound", "host-bound"])
+def test_a_noisy_repeat_passes(generate, against, workload):
+    runs = [generate(workload=workload, noise=0.2, steps=8, seed=seed).path for seed in (1, 2)]
+    check, answer = against(*runs, status=0)
+    before = against(*reversed(runs), status=0)[1]["trace"]["step_times_us"]
+    after = answer["trace"]["step_times_us"]
+    error = sum(statistics.variance(steps) / len(steps) for steps in (before, after)) ** 0.5
+    growth = statistics.mean(after) - statistics.mean(before)
+    assert check["welch_t"] == pytest.approx(growth / error)
+    assert check["detectable_change"] == pytest.approx(
+        max(0.02, 3 * error / statistics.mean(before))
+    )
+
+
+@pytest.mark.parametrize(("workload", "on"), [("gpu-bound", "gpu"), ("host-bound", "host")])
+def test_a_layer_slower_by_a_tenth_of_the_step_fails_and_is_named(
+    daydream, generate, against, workload, on
+):
+    before = generate(workload=workload, noise=0.05, steps=8, seed=1)
+    rows = daydream.json("explain", before.path, "--by", "layer")["breakdown"]
+    layer = next(row for row in rows if row["name"].startswith("Conv"))
+    speedup = 1 / (1 + 0.1 * before.step_us / layer[f"{on}_us"])
+    slower = f"on={on} layer={layer['name']} speedup={speedup}"
+    after = generate(workload=workload, noise=0.05, steps=8, seed=2, scale=slower)
+    check, _ = against(before.path, after.path, status=1)
+    assert check["value"] == pytest.approx(0.1, abs=0.02)
+    assert grown(check, "layer") == [layer["name"]]
+    assert grown(check, "phase") and (grown(check, "kernel") or on == "host")
+    assert against(after.path, before.path, status=0)[0]["grew"] == []
+    against(before.path, after.path, "--tolerance=15%", status=0)
+    assert "baseline_noisy" in codes(
+        against(before.path, after.path, "--significance=1e3", status=0)[1]
+    )
+
+
+@pytest.mark.parametrize(("speedup", "status"), [(0.99, 0), (0.96, 1)])
+def test_with_two_steps_the_tolerance_alone_decides(generate, against, speedup, status):
+    after = generate(scale=f"on=gpu speedup={speedup}").path
+    check, answer = against(generate().path, after, "--steps=2-3", status=status)
+    assert (check["welch_t"], check["detectable_change"]) == (None, 0.02)
+    assert "baseline_few_steps" in codes(answer)
+
+
+def test_traces_find_their_baselines_under_other_paths(daydream, generate, tmp_path):
+    def place(run, model, **options):
+        (tmp_path / run / model).mkdir(parents=True)
+        return shutil.copy(generate(**options).path, tmp_path / run / model / "trace.json")
+
+    saved = tmp_path / "main.json"
+    daydream.run(
+        "sweep", place("17", "small"), place("17", "large", batch=999), "--save-baseline", saved
+    )
+    traces = [place("18", "large", batch=999), place("18", "new"), place("18", "small")]
+    answer = daydream.json("sweep", *traces, "--baseline", saved, status=3)
+    assert verdicts(answer) == ["passed", "unknown", "passed"]
+    assert [check["value"] for check in answer["gates"]] == [0, None, 0]
+
+
+def test_a_damaged_baseline_is_refused(daydream, generate, tmp_path):
+    saved = tmp_path / "main.json"
+    daydream.run("sweep", generate().path, "--save-baseline", saved)
+    document = json.loads(saved.read_text())
+    del document["traces"][0]["trace"]["step_times_us"]
+    saved.write_text(json.dumps(document))
+    done = daydream.run("sweep", generate().path, "--baseline", saved, status=2)
+    assert '"step_times_us" is missing' in done.stderr
+
+
+def test_a_real_run_without_loader_workers_fails_for_its_input(corpus, against):
+    runs = [corpus / "kineto" / f"resnet50-v100-workers{n}" / "trace.json.gz" for n in (4, 0)]
+    check, _ = against(*runs, status=1)
+    assert "the input pipeline grew" in check["message"]
+    assert grown(check, "phase")[0] == "input"
