@@ -18,6 +18,8 @@ SOURCE = Path(__file__).resolve().parents[1]
 CORPUS = Path(os.environ.get("DAYDREAM_CORPUS", SOURCE.parent / "shared" / "corpus"))
 DEFAULT_TRACE = CORPUS / "kineto" / "ddp-v100-1of2-unbucketed" / "trace.json.gz"
 SCENARIO = "amp fused-optimizer"
+SWEEP_TRACE = CORPUS / "kineto" / "resnet50-a100-ddp-1of2" / "trace.json.gz"
+SWEEP_GRID = "batch from=32 to=32..320:32 ddp gpus=2..1024:x2 net=50..500:50Gbit/s"
 
 Command = list["str | Path"]
 
@@ -108,6 +110,31 @@ def compare_commands(build: Path, trace: Path, runs: int, hta: Path | None) -> N
     )
 
 
+def compare_sweep(build: Path, runs: int) -> None:
+    sweep: Command = [build / "daydream-sweep", SWEEP_TRACE, *SWEEP_GRID.split(), "--json"]
+    # Ten at once, since GNU time counts processor time in hundredths of a second.
+    gzip = typical([measure(["gzip", "-t", *[SWEEP_TRACE] * 10]) for _ in range(runs)])
+    unit = Cost(gzip.wall_s / 10, gzip.cpu_s / 10, gzip.peak_mib)
+    costs = {
+        "`gzip -t`": unit,
+        "1,000 scenarios": typical([measure(sweep) for _ in range(runs)]),
+        "the same on one thread": typical([measure([*sweep, "--threads=1"]) for _ in range(runs)]),
+    }
+    rows = [
+        [
+            name,
+            f"{cost.wall_s * 1e3:,.0f} ms",
+            f"{cost.wall_s / unit.wall_s:.0f}",
+            f"{cost.cpu_s * 1e3:,.0f} ms",
+            f"{cost.cpu_s / unit.cpu_s:.0f}",
+            f"{cost.peak_mib:.0f} MiB",
+        ]
+        for name, cost in costs.items()
+    ]
+    over = "over `gzip -t`"
+    print_table(["sweep", "time", over, "processor time", over, "peak memory"], rows)
+
+
 def compare_stages(build: Path, trace: Path, runs: int) -> None:
     command: Command = [build / "bench" / "stages", trace, SCENARIO]
     results = [json.loads(subprocess.check_output(command)) for _ in range(runs)]
@@ -170,10 +197,14 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=15)
     parser.add_argument("--no-hta", action="store_true")
     parser.add_argument("--megabytes", type=int, nargs="*", default=[200, 2000])
+    parser.add_argument("--only-sweep", action="store_true")
     options = parser.parse_args()
     build = options.build.resolve()
     if not Path("/usr/bin/time").exists():
         sys.exit("GNU time is missing: run scripts/install-dependencies --dev")
+    if options.only_sweep:
+        compare_sweep(build, min(options.runs, 5))
+        return
     hta = None if options.no_hta else install_hta(build)
     with tempfile.TemporaryDirectory() as folder:
         trace = options.trace or (
@@ -182,6 +213,8 @@ def main() -> None:
         print(f"{trace.parent.name}/{trace.name} on {describe_machine()}\n")
         compare_commands(build, trace, options.runs, hta)
         compare_stages(build, trace, options.runs)
+        if SWEEP_TRACE.exists():
+            compare_sweep(build, min(options.runs, 5))
         if options.megabytes:
             compare_sizes(build, options.megabytes, folder)
 

@@ -1,4 +1,4 @@
-"""What daydream-explain and daydream-whatif share: options, errors and output."""
+"""What the analysing commands share: options, errors and output."""
 
 import json
 import os
@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-COMMANDS = ["explain", "whatif"]
+COMMANDS = ["explain", "whatif", "sweep"]
 FASTER = ["scale", "on=gpu", "speedup=2"]
 
 
