@@ -18,3 +18,13 @@ EXTRA_DIST += docs/performance.md
 EXTRA_DIST += docs/accuracy.md
 EXTRA_DIST += docs/memory.md docs/paper.md
 EXTRA_DIST += docs/ci.md
+
+# The README's picture, from a shipped example. It needs Chromium and pngquant.
+EXTRA_DIST += docs/report.png
+screenshot: all
+	cd $(srcdir) && '$(abs_builddir)/daydream-whatif' traces/synthetic-transformer.json.gz \
+		amp fused-optimizer --html '$(abs_builddir)/screenshot.html'
+	python3 -B $(srcdir)/tests/cli/browser.py screenshot.html $(srcdir)/docs/report.png 736
+	pngquant --force --strip --ext .png 128 $(srcdir)/docs/report.png
+.PHONY: screenshot
+CLEANFILES += screenshot.html

@@ -1,18 +1,23 @@
 #include "cli/files.h"
 
+#include "base/paths.h"
 #include "report/html.h"
 #include "report/output.h"
 #include "report/timeline_file.h"
 
-#include <libgen.h>
-#include <string.h>
-#include <sys/stat.h>
+#include <unistd.h>
 
-static bool is_same_file(const char *path, const char *other)
+enum dd_status dd_files_spare_trace(const char *option, const char *file, bool json,
+                                    const char *trace, struct dd_error *err)
 {
-    struct stat a, b;
-    return other && stat(path, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev &&
-           a.st_ino == b.st_ino;
+    if (dd_paths_same(file, trace))
+        return dd_fail(err, DD_BAD_INPUT, "%s would overwrite the trace %s", option, file);
+    if ((json || access(file, F_OK) == 0) && dd_path_is_in(file, trace))
+        return dd_fail(err, DD_BAD_INPUT,
+                       "%s %s would overwrite, or be taken for, one of the ranks in %s; write it "
+                       "elsewhere",
+                       option, file, trace);
+    return DD_OK;
 }
 
 enum dd_status dd_files_check(const struct dd_options *options, const char *path,
@@ -20,28 +25,22 @@ enum dd_status dd_files_check(const struct dd_options *options, const char *path
 {
     const struct {
         const char *option, *path;
-    } files[] = {
-        {"--graph", options->graph}, {"--html", options->html}, {"--timeline", options->timeline}};
+        bool json;
+    } files[] = {{"--graph", options->graph, false},
+                 {"--html", options->html, false},
+                 {"--timeline", options->timeline, true}};
     for (size_t i = 0; i < DD_COUNT_OF(files); i++) {
-        const char *file = files[i].path;
-        if (file && (is_same_file(file, path) || is_same_file(file, options->against)))
-            return dd_fail(err, DD_BAD_INPUT, "%s would overwrite the trace %s", files[i].option,
-                           file);
-        for (size_t j = 0; file && j < i; j++)
-            if (files[j].path && !strcmp(file, files[j].path))
+        const char *option = files[i].option, *file = files[i].path;
+        if (!file)
+            continue;
+        DD_TRY(dd_files_spare_trace(option, file, files[i].json, path, err));
+        DD_TRY(dd_files_spare_trace(option, file, files[i].json, options->against, err));
+        for (size_t j = 0; j < i; j++)
+            if (dd_paths_same(file, files[j].path))
                 return dd_fail(err, DD_BAD_INPUT, "%s and %s both name %s; give each its own file",
-                               files[j].option, files[i].option, file);
+                               files[j].option, option, file);
+        DD_TRY(dd_output_check(file, err));
     }
-    if (!options->timeline)
-        return DD_OK;
-    char copy[PATH_MAX];
-    snprintf(copy, sizeof copy, "%s", options->timeline);
-    const char *folder = dirname(copy);
-    if (is_same_file(folder, path) || is_same_file(folder, options->against))
-        return dd_fail(
-            err, DD_BAD_INPUT,
-            "--timeline %s would be taken for one of the ranks in %s; write it elsewhere",
-            options->timeline, folder);
     return DD_OK;
 }
 

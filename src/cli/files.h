@@ -5,7 +5,12 @@
 #include "answer/answer.h"
 #include "cli/options.h"
 
-/* Refuses a file that would replace the trace at `path`, that of --against, or another file. */
+/* Refuses a `file` that would replace `trace`, which may be NULL, or one of its ranks; or that,
+ * being `json`, would be read as a rank next time. */
+enum dd_status dd_files_spare_trace(const char *option, const char *file, bool json,
+                                    const char *trace, struct dd_error *err);
+
+/* Refuses a file that cannot be written, or would replace a trace or another of the files. */
 enum dd_status dd_files_check(const struct dd_options *options, const char *path,
                               struct dd_error *err);
 

@@ -1,6 +1,7 @@
 #include "cli/sweep_files.h"
 
 #include "base/paths.h"
+#include "cli/files.h"
 #include "report/output.h"
 #include "report/sweep_report.h"
 #include "sweep/baseline.h"
@@ -90,13 +91,9 @@ static enum dd_status check_file(const struct dd_options *options, const struct 
         return dd_fail(err, DD_BAD_INPUT,
                        "%s would overwrite %s, which this sweep reads; choose another name",
                        form->option, path);
-    bool like_a_rank = form->write_command || access(path, F_OK) == 0;
-    for (int32_t i = 0; like_a_rank && i < request->traces.list.count; i++)
-        if (dd_path_is_in(path, request->traces.list.at[i]))
-            return dd_fail(err, DD_BAD_INPUT,
-                           "%s %s would overwrite, or be taken for, one of the ranks in %s; write "
-                           "it elsewhere",
-                           form->option, path, request->traces.list.at[i]);
+    for (int32_t i = 0; i < request->traces.list.count; i++)
+        DD_TRY(dd_files_spare_trace(form->option, path, form->write_command != NULL,
+                                    request->traces.list.at[i], err));
     return dd_output_check(path, err);
 }
 

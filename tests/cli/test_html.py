@@ -21,7 +21,9 @@ def data_of(path):
 def slices_of(timeline, lane):
     fields, numbers = timeline["fields"], lane["slices"]
     starts = range(0, len(numbers), len(fields))
-    return [dict(zip(fields, numbers[first : first + len(fields)], strict=True)) for first in starts]
+    return [
+        dict(zip(fields, numbers[first : first + len(fields)], strict=True)) for first in starts
+    ]
 
 
 @pytest.fixture
