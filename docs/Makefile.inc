@@ -28,3 +28,4 @@ screenshot: all
 	pngquant --force --strip --ext .png 128 $(srcdir)/docs/report.png
 .PHONY: screenshot
 CLEANFILES += screenshot.html
+EXTRA_DIST += docs/limits.md

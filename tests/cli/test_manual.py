@@ -1,0 +1,78 @@
+"""Runs the commands that the README and the manual show, and follows their links.
+
+Those that build, test or install are stages of .ci/run instead.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+from conftest import BUILD, SOURCE
+from recording import PYTHON, TRAIN, needs_pytorch
+from test_databases import write_export
+
+PAGES = [SOURCE / "README.md", *sorted(SOURCE.glob("docs/*.md"))]
+COMMAND = re.compile(r"^(?: {4}|\$ )((?:daydream-|build/(?!tests/unit-tests)).*)$", re.MULTILINE)
+
+
+def page_parameter(page):
+    records = any("daydream-profile" in command for command in COMMAND.findall(page.read_text()))
+    return pytest.param(page, id=page.name, marks=[pytest.mark.slow, needs_pytorch] * records)
+
+
+def lay_out(folder, generate):
+    """A stand-in for each file that the pages name."""
+    for name in ("trace.json.gz", "one-gpu.json.gz"):
+        shutil.copyfile(SOURCE / "traces" / "synthetic-cnn.json.gz", folder / name)
+    shutil.copyfile(TRAIN, folder / "train.py")
+    sweep = (SOURCE / "examples" / "sweep.json").read_text()
+    (folder / "sweep.json").write_text(re.sub(r'"[^"]*\.json\.gz"', '"trace.json.gz"', sweep))
+    write_export(folder / "run.sqlite")
+    links = {
+        "build": BUILD,
+        "traces": SOURCE / "traces",
+        "ranks": generate(ranks=4).path,
+        "all_reduce.log": SOURCE / "tests/fuzz/seeds/nccl_log/synthetic-two-nodes.txt",
+    }
+    for name, target in links.items():
+        (folder / name).symlink_to(target)
+
+
+def run(command, folder):
+    path = os.pathsep.join([str(BUILD), str(PYTHON.parent), os.environ["PATH"]])
+    environment = os.environ | {"PATH": path, "COLUMNS": "80", "OMP_NUM_THREADS": "1"}
+    options = {"cwd": folder, "env": environment, "capture_output": True, "text": True}
+    done = subprocess.run(["sh", "-c", command], timeout=600, check=False, **options)
+    assert done.returncode == 0, f"{command}\n{done.stdout[-2000:]}\n{done.stderr[-2000:]}"
+    return done.stdout
+
+
+@pytest.mark.parametrize(
+    "page", [page_parameter(p) for p in PAGES if COMMAND.search(p.read_text())]
+)
+def test_a_pages_commands_work_in_order(page, tmp_path, generate):
+    lay_out(tmp_path, generate)
+    for command in COMMAND.findall(page.read_text()):
+        if command.startswith("daydream-profile"):
+            shutil.rmtree(tmp_path / "run", ignore_errors=True)
+        run(command, tmp_path)
+
+
+def test_the_readme_shows_what_its_first_command_prints():
+    command, shown = re.search(
+        r"```console\n\$ (.*?)\n(.*?)```", PAGES[0].read_text(), re.DOTALL
+    ).groups()
+    assert run(command, SOURCE).startswith(shown.removesuffix("...\n"))
+
+
+def test_links_lead_somewhere():
+    for page in [*PAGES, *SOURCE.glob("docs/optimizations/*.md")]:
+        for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), f"{page.name}: {file}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings]
+                assert anchor in anchors, f"{page.name}: {file}#{anchor}"
