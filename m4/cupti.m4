@@ -12,7 +12,10 @@ AS_CASE([$with_cupti],
   [yes|search], [
     dd_nvcc=$(command -v nvcc)
     dd_wheels=$(${PYTHON:-python3} -c 'import nvidia; print(*nvidia.__path__)' 2>/dev/null)
-    dd_roots="$CUDA_HOME $CUDA_PATH ${dd_nvcc%/bin/nvcc} /usr/local/cuda $dd_wheels $CONDA_PREFIX /usr"],
+    # PyTorch's wheels lack some of the runtime's headers, but Triton's has a whole set.
+    dd_triton=$(${PYTHON:-python3} -c 'import importlib.util as u; print(u.find_spec("triton").origin)' 2>/dev/null)
+    dd_roots="$CUDA_HOME $CUDA_PATH ${dd_nvcc%/bin/nvcc} /usr/local/cuda $dd_wheels $CONDA_PREFIX"
+    dd_roots="$dd_roots ${dd_triton:+${dd_triton%/*}/backends/nvidia} /usr"],
   [dd_roots=$(cd "$with_cupti" 2>/dev/null && pwd)])
 
 AC_MSG_CHECKING([for CUPTI])

@@ -47,7 +47,7 @@ class Campaign:
         """The script times some steps itself, well before recording begins."""
         timed, skip = ([2, 4], 6) if self.short else ([10, 40], 50)
         script = [HERE / "train.py", *words, "--timed", *timed, "--steps", skip + 6]
-        left_s = self.deadline_s - time.monotonic()
+        left_s = BUDGET_S if self.short else self.deadline_s - time.monotonic()
         print(f"== {name}", file=sys.stderr)
         try:
             if left_s <= 0:

@@ -53,8 +53,14 @@ def end(event: Event) -> float:
 def run(command: Sequence[object], timeout_s: float) -> Any:
     """Gives the JSON that is the command's last line of output."""
     words = [str(word) for word in command]
-    done = subprocess.run(words, stdout=subprocess.PIPE, timeout=timeout_s, check=True)
-    return json.loads(done.stdout.splitlines()[-1])
+    with subprocess.Popen(words, stdout=subprocess.PIPE) as process:
+        try:
+            printed, _ = process.communicate(timeout=timeout_s)
+        finally:
+            process.terminate()  # Unlike a kill, daydream-profile passes this on to the script.
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, words)
+    return json.loads(printed.splitlines()[-1])
 
 
 def record(
