@@ -277,7 +277,7 @@ def test_a_trace_of_the_host_alone(daydream, whatif, generate, tmp_path):
     ):
         assert whatif(trace, scenario)["prediction"]["speedup"] > 1.02
     for rule in "cuda-graphs", "compile", "remove-syncs":
-        assert "record on a GPU" in daydream.run("whatif", trace, rule, status=3).stderr
+        assert "needs GPU work" in daydream.run("whatif", trace, rule, status=3).stderr
 
 
 @pytest.mark.parametrize("name", ["graphs-mlp-5080", "fused-adam-3060ti", "loader-resnet50-v100"])
