@@ -20,11 +20,12 @@ function unpackSlices(timeline, lane) {
     fields.forEach((field, index) => (raw[field] = lane.slices[first + index]));
     const resource = resources[raw.resource], phase = phases[raw.phase], own = names[raw.name];
     const op = names[raw.op].name;
-    const unnamed = resource === "unexplained" ? RESOURCES.unexplained : op || RESOURCES[resource];
+    const name = own.label || own.name || op;
+    const wait = name ? `unexplained wait at ${name}` : RESOURCES.unexplained;
     slices.push({
       start: raw.start,
       end: raw.start + raw.duration,
-      label: own.label || own.name || unnamed,
+      label: resource === "unexplained" ? wait : name || RESOURCES[resource],
       layer: names[raw.layer].name,
       kernelClass: raw.class ? classes[raw.class] : "",
       kind: resource in SLICE_KINDS ? resource : phase,
@@ -34,6 +35,14 @@ function unpackSlices(timeline, lane) {
     });
   }
   return slices.sort((a, b) => a.start - b.start);
+}
+
+// The same timeline with its slices as objects, and its lanes in an order that edits do not change.
+function unpackTimeline(timeline) {
+  const place = (lane) => ["host", "thread", "stream"].indexOf(lane.role);
+  const lanes = timeline.lanes.map((lane) => ({ ...lane, slices: unpackSlices(timeline, lane) }));
+  lanes.sort((a, b) => place(a) - place(b) || (a.id === null) - (b.id === null) || a.id - b.id);
+  return { ...timeline, lanes };
 }
 
 function laneTitle(lane) {
@@ -54,17 +63,14 @@ function layOutRows(timelines, rank) {
     const usual = Math.abs(timeline.length_ns / timeline.mean_ns - 1) < 0.02;
     const heading = `${timelines.length > 1 ? SIDES[side] : "Step"}  ${showTime(timeline.length_ns / 1000)}`;
     add(24, { heading: usual ? heading : `${heading}, where the mean is ${showTime(timeline.mean_ns / 1000)}` });
-    const order = ["host", "thread", "stream"];
-    const lanes = timeline.lanes.filter((lane) => lane.rank === rank);
-    let memory = [];
-    for (const lane of lanes.sort((a, b) => order.indexOf(a.role) - order.indexOf(b.role))) {
-      const slices = unpackSlices(timeline, lane);
-      add(22 + 2 * MARK_HEIGHT, { title: laneTitle(lane), slices });
-      memory = memory.concat(slices.filter((slice) => slice.bytes >= 0));
-    }
-    if (!memory.length) return;
+    for (const lane of timeline.lanes.filter((each) => each.rank === rank))
+      add(22 + 2 * MARK_HEIGHT, { title: laneTitle(lane), slices: lane.slices });
+    const holder = timeline.lanes.find((lane) => lane.slices.some((slice) => slice.bytes >= 0));
+    if (!holder) return;
+    const memory = holder.slices.filter((slice) => slice.bytes >= 0);
     memory.unshift({ start: -Infinity, bytes: memory.at(-1).bytes });
-    add(52, { title: "memory", memory, peak: largest(memory.map((slice) => slice.bytes)) });
+    const title = holder.rank === rank ? "memory" : `memory, rank ${holder.rank}`;
+    add(52, { title, memory, peak: largest(memory.map((slice) => slice.bytes)) });
   });
   return rows;
 }
@@ -283,7 +289,8 @@ class TimelineView {
 }
 
 function timelineSection(data) {
-  const timelines = data.sides.map((side) => side.timeline), view = new TimelineView(timelines);
+  const timelines = data.sides.map((side) => unpackTimeline(side.timeline));
+  const view = new TimelineView(timelines);
   const lanes = timelines.flatMap((timeline) => timeline.lanes);
   const ranks = [...new Set(lanes.map((lane) => lane.rank))].sort((a, b) => a - b);
   const kinds = element("div");
@@ -294,10 +301,16 @@ function timelineSection(data) {
     const keys = entries.map((kind) => [SLICE_KINDS[kind], colour(kind)]);
     fill(kinds, [legend([...keys, ["underlined: the critical path", colour("critical")]])]);
   }
-  showRank(0);
+  const criticalTimes = ranks.map((rank) =>
+    lanes
+      .flatMap((lane) => (lane.rank === rank ? lane.slices : []))
+      .reduce((sum, slice) => sum + slice.critical * (slice.end - slice.start), 0),
+  );
+  const mostCritical = criticalTimes.indexOf(largest(criticalTimes));
+  showRank(mostCritical);
   const controls = element(
     "div.controls",
-    ranks.length > 1 && menu("Rank", ranks, 0, showRank),
+    ranks.length > 1 && menu("Rank", ranks, mostCritical, showRank),
     element(
       "span.tabs",
       button("Zoom in", () => view.zoom(3)),

@@ -194,6 +194,8 @@ static void enter_scopes(struct writer *writer, const struct dd_task *task, int6
 static const char *name_of(const struct dd_graph *loop, const struct dd_task *task)
 {
     const char *name = dd_graph_text(loop, task->name);
+    if (task->kind == DD_TASK_UNEXPLAINED)
+        return "unexplained wait";
     if (*name)
         return name;
     if (task->kind == DD_TASK_LAUNCH)
