@@ -53,7 +53,7 @@ _daydream_in_command() {
 }
 
 _daydream() {
-    local line=${COMP_LINE:0:COMP_POINT} words current='' candidates help word
+    local line=${COMP_LINE:0:COMP_POINT} words current='' candidates paths help word
     read -ra words <<<"$line"
     if [[ $line != *[[:space:]] ]]; then
         current=${words[-1]}
@@ -79,8 +79,9 @@ _daydream() {
         [[ $word == "${current#*=}"* ]] && COMPREPLY+=("$word")
     done
     if [[ $files == yes ]] && ((${#COMPREPLY[@]})) && [[ $current || ${#words[@]} == 1 ]]; then
-        mapfile -t -O "${#COMPREPLY[@]}" COMPREPLY < <(compgen -f -- "$current")
-        compopt -o filenames 2>/dev/null
+        mapfile -t paths < <(compgen -f -- "$current")
+        COMPREPLY+=("${paths[@]}")
+        ((${#paths[@]})) && compopt -o filenames 2>/dev/null
     fi
     [[ ${COMPREPLY[0]} == *= ]] && compopt -o nospace 2>/dev/null
     return 0
