@@ -36,3 +36,4 @@ gpu-record: all
 		gpu-pairs
 .PHONY: gpu-check gpu-record
 EXTRA_DIST += scripts/accuracy_benchmarks.py
+EXTRA_DIST += scripts/accuracy_derived.py

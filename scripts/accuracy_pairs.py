@@ -11,6 +11,8 @@ from scoreboard import Bench, Section, table
 
 ORDER = 10
 BOUNDS = {"step_us": ("low_us", "high_us"), "gpu_busy_us": ("gpu_busy_low_us", "gpu_busy_high_us")}
+HEADER = ["pair", "scenario", "before", "predicted", "range", "truth", "error"]
+HEADER += ["no change", "paper"]
 
 METHOD = """\
 Each prediction is made from the first run's trace alone, and held against what the second run
@@ -63,6 +65,11 @@ def predict(bench: Bench, pair: dict[str, Any]) -> Outcome:
     return Outcome(pair, ask(), ask("model=paper") if pair["name"].startswith("amp-") else {})
 
 
+def predict_all(bench: Bench, pairs: list[dict[str, Any]]) -> list[Outcome]:
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
+        return list(pool.map(lambda pair: predict(bench, pair), pairs))
+
+
 def row(outcome: Outcome) -> list[str]:
     pair = outcome.pair
     low, middle, high = (f"{value / 1000:.4g}" for value in outcome.span)
@@ -106,10 +113,7 @@ def summarise(outcomes: list[Outcome]) -> tuple[str, dict[str, float]]:
 
 def measure(bench: Bench) -> Section:
     pairs = json.loads((bench.corpus / "pairs.json").read_text())
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
-        outcomes = list(pool.map(lambda pair: predict(bench, pair), pairs))
-    header = ["pair", "scenario", "before", "predicted", "range", "truth", "error"]
-    header += ["no change", "paper"]
+    outcomes = predict_all(bench, pairs)
     summary, scores = summarise(outcomes)
     notes = "\n".join(
         f"- `{one.pair['name']}`: {one.pair['note']}"
@@ -117,5 +121,5 @@ def measure(bench: Bench) -> Section:
         if one.pair["note"] and (one.miss > 15 or not one.held)
     )
     misses = f"What the corpus notes of the pairs that miss:\n\n{notes}" if notes else ""
-    text = f"{METHOD}\n{table(header, map(row, outcomes))}\n\n{summary}\n\n{misses}"
+    text = f"{METHOD}\n{table(HEADER, map(row, outcomes))}\n\n{summary}\n\n{misses}"
     return Section("Before and after", text, scores)
