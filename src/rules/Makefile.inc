@@ -18,3 +18,4 @@ libdaydream_a_SOURCES += src/rules/bind_cost.c
 libdaydream_a_SOURCES += src/rules/bind_network.c
 libdaydream_a_SOURCES += src/rules/bind_passes.c
 libdaydream_a_SOURCES += src/rules/bind_memory.c
+libdaydream_a_SOURCES += src/rules/chunks.c src/rules/chunks.h

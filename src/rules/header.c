@@ -236,6 +236,7 @@ static enum dd_status load(const char *path, struct dd_rule *rule, struct dd_err
     DD_TRY(dd_file_read(path, DD_RULE_FILE_BYTES, &rule->source, &rule->source_length, err));
     struct dd_sandbox sandbox;
     DD_TRY(dd_sandbox_open(&sandbox, rule->path, 0, err));
+    sandbox.keeping = &rule->compiled;
     enum dd_status status = dd_sandbox_call(&sandbox, read_header, rule, err);
     dd_sandbox_close(&sandbox);
     return status;
@@ -263,6 +264,7 @@ void dd_rule_free(struct dd_rule *rule)
     free(rule->needs);
     free(rule->advise);
     free(rule->source);
+    dd_chunks_clear(&rule->compiled);
     dd_names_clear(&rule->texts);
     free(rule);
 }

@@ -3,6 +3,7 @@
 #define DD_RULES_RULES_H
 
 #include "graph/graph.h"
+#include "rules/chunks.h"
 
 /* Strings below are never NULL; an absent one is empty. Lists of strings end in NULL. */
 struct dd_parameter_spec {
@@ -32,7 +33,8 @@ struct dd_rule {
     DD_ARRAY(struct dd_parameter_spec) parameters; /* by name, assumptions last */
     char *source;                                  /* the file's text */
     size_t source_length;
-    struct dd_names texts; /* owns the strings above */
+    struct dd_chunks compiled; /* the file, and the libraries that it uses as it loads */
+    struct dd_names texts;     /* owns the strings above */
 };
 
 /* The rules loaded so far. Loading is for one thread; dd_rule_apply is for any. */

@@ -214,7 +214,10 @@ enum dd_status dd_sandbox_call(struct dd_sandbox *sandbox, lua_CFunction body, v
 void dd_sandbox_run(lua_State *lua, const char *path, const char *source, size_t length)
 {
     const char *name = lua_pushfstring(lua, "@%s", path);
-    if (luaL_loadbufferx(lua, source, length, name, "t") != LUA_OK) {
+    struct dd_sandbox *sandbox = dd_sandbox_of(lua);
+    const struct dd_chunk *chunk = dd_chunks_find(sandbox->compiled, path);
+    if ((chunk ? luaL_loadbufferx(lua, chunk->code, chunk->length, name, "b")
+               : luaL_loadbufferx(lua, source, length, name, "t")) != LUA_OK) {
         int line = 1;
         const char *message = lua_tostring(lua, -1), *rest = after_place(message, &line);
         struct dd_error err;
@@ -224,6 +227,8 @@ void dd_sandbox_run(lua_State *lua, const char *path, const char *source, size_t
                                                    : message);
         dd_sandbox_stop(lua, &err);
     }
+    if (sandbox->keeping)
+        dd_chunks_keep(sandbox->keeping, lua, path);
     /* The chunk is kept, since places point into its name. */
     lua_pushvalue(lua, -1);
     luaL_ref(lua, LUA_REGISTRYINDEX);

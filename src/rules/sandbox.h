@@ -4,6 +4,7 @@
 #define DD_RULES_SANDBOX_H
 
 #include "base/error.h"
+#include "rules/chunks.h"
 
 #include <lauxlib.h>
 #include <lua.h>
@@ -22,6 +23,8 @@ struct dd_sandbox {
     lua_State *lua;
     const char *path; /* of the rule file; libraries are also looked for beside it */
     void *owner;
+    const struct dd_chunks *compiled; /* run in place of their source; may be NULL */
+    struct dd_chunks *keeping;        /* takes all that is compiled; may be NULL */
     int64_t bytes, byte_limit;
     int64_t instructions, instruction_limit;
     double deadline_s;     /* of this thread's processor time; for loops that run mostly in C */

@@ -127,7 +127,9 @@ def test_raw_bytes_never_reach_the_terminal(daydream, trace, tmp_path, name):
             assert done.returncode == (0 if exists else 2)
             shown = (done.stdout + done.stderr).decode()
             assert shown.replace("\n", "").isprintable()
-            assert json.loads(done.stdout) if form else "\\x1b[2J\\xff\\u009b" in shown
+            # A sweep's text is made from its JSON, which cannot hold a byte that is not UTF-8.
+            stray = "\ufffd" if name == "sweep" and exists else "\\xff"
+            assert json.loads(done.stdout) if form else f"\\x1b[2J{stray}\\u009b" in shown
 
 
 def test_a_full_disk_is_an_error(daydream, trace):
