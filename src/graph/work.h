@@ -2,6 +2,7 @@
 #ifndef DD_GRAPH_WORK_H
 #define DD_GRAPH_WORK_H
 
+#include "cost/cluster.h"
 #include "cost/kernel.h"
 #include "graph/graph.h"
 
@@ -18,6 +19,10 @@ const struct dd_hardware *dd_graph_hardware(const struct dd_graph *graph);
 
 /* The GPU that the setting "gpu" names, else the traced one. */
 void dd_graph_gpu(const struct dd_graph *graph, struct dd_gpu *gpu);
+
+/* As dd_cluster_guess, but for the traced GPU without reading the data files again. */
+enum dd_status dd_graph_cluster(const struct dd_graph *graph, const char *gpu,
+                                struct dd_cluster *cluster, struct dd_error *err);
 
 /* Whether the task's work is known from its operator's shapes. */
 bool dd_task_has_shapes(const struct dd_graph *graph, const struct dd_task *task);

@@ -79,6 +79,8 @@ static const char *guess_fault(const char *text, const char *stop)
         if (*at == '\\')
             return "a backslash is written twice";
     }
+    if (text[strspn(text, BLANKS)] != '{')
+        return "it must begin with {";
     const char *brace = strrchr(text, '}');
     if (!brace || brace[1 + strspn(brace + 1, BLANKS)] || (*stop && !stop[1]))
         return "it does not end in its closing brace; was it cut short?";
