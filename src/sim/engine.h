@@ -34,7 +34,7 @@ struct dd_engine {
     struct dd_priorities *priorities;   /* NULL when every lane keeps its order */
     /* Tasks that count towards a step being done, lane by lane within each rank. */
     int32_t *counted, *counted_at; /* `counted_at` is by lane, and one more ends the last */
-    int32_t *last_done;            /* by rank: the counted task that ended last */
+    int32_t *last_done;            /* by rank: the last counted task of its slowest lane */
     bool failed;                   /* memory ran out */
 };
 

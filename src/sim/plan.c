@@ -18,6 +18,7 @@ struct planner {
     int32_t *queue_at; /* by lane: where its part of `queue` starts; one more ends the last */
     int32_t *queued;   /* by lane: launches so far */
     int32_t *launch;   /* by lane: the latest of them */
+    int32_t *position; /* by task: in program order */
     int32_t *members;  /* by collective */
     int32_t *meeting;  /* by collective: its node; if chained, the latest member's */
 };
@@ -61,8 +62,10 @@ static void survey(struct planner *planner)
 {
     const struct dd_graph *graph = planner->graph;
     const struct dd_task *tasks = graph->tasks.at;
+    int32_t position = 0;
     restart(planner);
     for (int32_t id = graph->first_task; id != DD_NONE; id = tasks[id].next) {
+        planner->position[id] = position++;
         planner->latest[tasks[id].lane] = id;
         planner->queue_at[tasks[id].lane + 1] += enqueues(planner, &tasks[id]);
         if (tasks[id].collective != DD_NONE && !tasks[id].removed)
@@ -84,7 +87,8 @@ static inline void follow_lane(struct planner *planner, int32_t node, int32_t la
 }
 
 /* A launch waits for room in the queue. One that would wait for a task more than a repetition
- * back cannot slow the steady state, and gets no link. */
+ * back cannot slow the steady state, and gets no link. Nor does one wait for what came after it, as
+ * it might seem to where a stream's order is far from that of its launches. */
 static void follow_queue(struct planner *planner, int32_t id)
 {
     const struct dd_task *task = &planner->graph->tasks.at[id];
@@ -92,9 +96,9 @@ static void follow_queue(struct planner *planner, int32_t id)
     int32_t length = planner->queue_at[task->lane + 1] - planner->queue_at[task->lane];
     int32_t place = planner->queued[task->lane]++, ahead = place - planner->graph->queue_depth;
     queue[place] = id;
-    if (ahead >= 0)
+    if (ahead >= 0 && planner->position[queue[ahead]] < planner->position[task->launch])
         add_link(planner, task->launch, queue[ahead], 0, DD_LINK_QUEUE, false);
-    else if (planner->graph->loops && ahead + length >= 0)
+    else if (ahead < 0 && planner->graph->loops && ahead + length >= 0)
         add_link(planner, task->launch, queue[ahead + length], 0, DD_LINK_QUEUE, true);
 }
 
@@ -262,7 +266,8 @@ enum dd_status dd_plan_make(const struct dd_graph *graph, struct dd_plan *plan,
 {
     *plan = (struct dd_plan){.graph = graph};
     int64_t lanes = graph->lanes.count, collectives = graph->collectives.count;
-    int32_t *room = dd_allocate(5 * lanes + 1 + 2 * collectives, sizeof *room);
+    int64_t by_task = 5 * lanes + 1 + 2 * collectives;
+    int32_t *room = dd_allocate(by_task + graph->tasks.count, sizeof *room);
     if (!room)
         return dd_fail_memory(err);
     struct planner planner = {.graph = graph,
@@ -272,6 +277,7 @@ enum dd_status dd_plan_make(const struct dd_graph *graph, struct dd_plan *plan,
                               .queued = room + 2 * lanes,
                               .launch = room + 3 * lanes,
                               .queue_at = room + 4 * lanes,
+                              .position = room + by_task,
                               .members = room + 5 * lanes + 1,
                               .meeting = room + 5 * lanes + 1 + collectives};
     bool linked = link_nodes(&planner);

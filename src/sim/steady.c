@@ -8,43 +8,69 @@ enum {
     MOST_REPETITIONS = 32
 };
 
-/* The mean over ranks of when the latest repetition was done. */
-static double done_ns(struct dd_engine *engine)
+/* The counted task that ended last on a lane, by `end_ns`; DD_NONE if it has none. */
+static int32_t last_on_lane(const struct dd_engine *engine, int32_t lane, const int64_t *end_ns)
+{
+    int32_t first = engine->counted_at[lane], end = engine->counted_at[lane + 1], last = DD_NONE;
+    if (!engine->plan.graph->lanes.at[lane].by_priority)
+        first = DD_MAX(first, end - 1);
+    for (int32_t i = first; i < end; i++)
+        if (last == DD_NONE || end_ns[engine->counted[i]] > end_ns[last])
+            last = engine->counted[i];
+    return last;
+}
+
+/* Means over ranks, for the latest repetition. */
+struct progress {
+    double done_ns, period_ns;
+};
+
+/* A rank's period is that of its slowest lane. That one ends last in the long run, but a lane that
+ * trails the others may hide it for many repetitions. */
+static struct progress measure_progress(struct dd_engine *engine)
 {
     const struct dd_graph *graph = engine->plan.graph;
+    const int64_t *end_ns = engine->end_ns, *earlier_ns = engine->earlier_end_ns;
     int32_t ranks = graph->trace->ranks.count;
-    for (int32_t rank = 0; rank < ranks; rank++)
-        engine->last_done[rank] = DD_NONE;
-    for (int32_t lane = 0; lane < graph->lanes.count; lane++) {
-        int32_t *last = &engine->last_done[graph->lanes.at[lane].rank];
-        int32_t first = engine->counted_at[lane], end = engine->counted_at[lane + 1];
-        if (!graph->lanes.at[lane].by_priority)
-            first = DD_MAX(first, end - 1);
-        for (int32_t i = first; i < end; i++)
-            if (*last == DD_NONE || engine->end_ns[engine->counted[i]] > engine->end_ns[*last])
-                *last = engine->counted[i];
+    struct progress mean = {0};
+    for (int32_t rank = 0; rank < ranks; rank++) {
+        int32_t slowest = DD_NONE;
+        int64_t done_ns = 0, period_ns = 0;
+        for (int32_t lane = 0; lane < graph->lanes.count; lane++) {
+            int32_t last =
+                graph->lanes.at[lane].rank == rank ? last_on_lane(engine, lane, end_ns) : DD_NONE;
+            if (last == DD_NONE)
+                continue;
+            int64_t own_ns = end_ns[last] - earlier_ns[last_on_lane(engine, lane, earlier_ns)];
+            done_ns = DD_MAX(done_ns, end_ns[last]);
+            if (slowest == DD_NONE || own_ns > period_ns ||
+                (own_ns == period_ns && end_ns[last] > end_ns[slowest])) {
+                slowest = last;
+                period_ns = own_ns;
+            }
+        }
+        engine->last_done[rank] = slowest;
+        mean.done_ns += (double)done_ns;
+        mean.period_ns += (double)period_ns;
     }
-    double sum_ns = 0;
-    for (int32_t rank = 0; rank < ranks; rank++)
-        if (engine->last_done[rank] != DD_NONE)
-            sum_ns += (double)engine->end_ns[engine->last_done[rank]];
-    return sum_ns / ranks;
+    return (struct progress){mean.done_ns / ranks, mean.period_ns / ranks};
 }
 
 double dd_engine_settle(struct dd_engine *engine)
 {
-    double done[MOST_REPETITIONS];
+    struct progress after[MOST_REPETITIONS];
     int32_t steps = engine->plan.graph->step_count;
     engine->repetition = 0;
     for (int i = 0; i < MOST_REPETITIONS; i++) {
         dd_engine_run(engine);
-        done[i] = done_ns(engine);
-        if (i >= 2 &&
-            fabs(done[i] - 2 * done[i - 1] + done[i - 2]) <= 1e-6 * (done[i] - done[i - 1]))
-            return (done[i] - done[i - 1]) / steps;
+        after[i] = measure_progress(engine);
+        double period_ns = after[i].period_ns;
+        if (i >= 2 && fabs(period_ns - after[i - 1].period_ns) <= 1e-6 * period_ns)
+            return period_ns / steps;
     }
     /* The period alternates. Twelve repetitions are whole cycles of 2, 3, 4 or 6. */
-    return (done[MOST_REPETITIONS - 1] - done[MOST_REPETITIONS - 13]) / 12 / steps;
+    return (after[MOST_REPETITIONS - 1].done_ns - after[MOST_REPETITIONS - 13].done_ns) / 12 /
+           steps;
 }
 
 struct span {

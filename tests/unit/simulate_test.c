@@ -96,6 +96,19 @@ START_TEST(the_slower_side_sets_the_period)
 }
 END_TEST
 
+START_TEST(a_trailing_stream_does_not_hide_a_slower_one)
+{
+    struct dd_graph *graph = new_loop(1, 2);
+    launch(graph, STREAM, 0, 1250);
+    add(graph, DD_TASK_HOST, HOST, 1000);
+    launch(graph, SECOND_STREAM, 0, 900);
+    struct dd_outcome outcome = run(graph);
+    ck_assert_double_eq(outcome.step_ns, 1250);
+    ck_assert_double_eq(outcome.critical_ns[DD_RESOURCE_GPU], 1250);
+    free_loop(graph);
+}
+END_TEST
+
 START_TEST(a_synchronisation_waits_for_what_an_edit_put_before_it)
 {
     struct dd_graph *graph = new_loop(1, 1);
@@ -179,6 +192,19 @@ START_TEST(a_cycle_is_named)
     struct dd_schedule schedule;
     ck_assert_int_eq(dd_simulate(graph, &schedule, &err), DD_BAD_INPUT);
     ck_assert_ptr_nonnull(strstr(err.message, "'second_kernel' waits for"));
+    free_loop(graph);
+}
+END_TEST
+
+START_TEST(a_launch_does_not_wait_for_a_later_one_to_leave_the_queue)
+{
+    struct dd_graph *graph = new_loop(1, 1);
+    graph->queue_depth = 2;
+    int32_t last = DD_NONE;
+    for (int i = 0; i < 4; i++)
+        last = launch(graph, STREAM, 10, 100);
+    graph->tasks.at[last].launch = graph->first_task;
+    ck_assert_double_eq(run(graph).step_ns, 400);
     free_loop(graph);
 }
 END_TEST
@@ -309,9 +335,10 @@ START_TEST(agrees_with_igraph_on_the_longest_path)
 }
 END_TEST
 
-DD_SUITE(simulate, the_slower_side_sets_the_period,
+DD_SUITE(simulate, the_slower_side_sets_the_period, a_trailing_stream_does_not_hide_a_slower_one,
          a_synchronisation_waits_for_what_an_edit_put_before_it, a_full_queue_exposes_a_stall,
          a_collective_starts_with_its_last_rank, a_collective_slows_what_overlaps_it,
          priority_lets_an_urgent_task_overtake, a_cycle_is_named,
+         a_launch_does_not_wait_for_a_later_one_to_leave_the_queue,
          a_wait_for_room_gives_way_in_a_cycle, independent_errors_add_in_quadrature,
          agrees_with_igraph_on_the_longest_path)
