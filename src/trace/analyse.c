@@ -17,17 +17,20 @@ static void count_operations(struct dd_trace *trace)
 static enum dd_status check_usable(struct dd_analysis *analysis)
 {
     struct dd_trace *trace = analysis->trace;
-    int32_t launches = 0;
-    for (int32_t i = 0; i < trace->calls.count && !(launches && trace->kernel_count); i++)
-        launches += trace->operations.count ? dd_call_launches(&trace->calls.at[i])
-                                            : dd_call_launches_kernel(trace, &trace->calls.at[i]);
+    int32_t launches = 0, of_kernels = 0;
+    for (int32_t i = 0; i < trace->calls.count && !(launches && trace->kernel_count); i++) {
+        launches += trace->operations.count && dd_call_launches(&trace->calls.at[i]);
+        of_kernels += dd_call_launches_kernel(trace, &trace->calls.at[i]);
+    }
     const char *cut = trace->cut_off ? " (the file is cut off, and they may have come later)" : "";
-    if (launches && !trace->operations.count)
+    /* Copies alone may have been recorded. They are a fair answer only where they are the work. */
+    if (!trace->kernel_count && of_kernels > trace->operations.count)
         return dd_fail(analysis->err, DD_CANNOT_ANSWER,
-                       "%s has %d kernel launches but no GPU records%s. Kernels are not recorded "
-                       "under CUPTI's range profiler, beside another profiler, or where CUPTI "
-                       "fails to start: record again with one profiler that traces CUDA activity",
-                       analysis->path, launches, cut);
+                       "%s has %d kernel launches but no GPU records of them%s. Kernels are not "
+                       "recorded under CUPTI's range profiler, beside another profiler, or where "
+                       "CUPTI fails to start: record again with one profiler that traces CUDA "
+                       "activity",
+                       analysis->path, of_kernels, cut);
     if (launches)
         return DD_OK;
     if (!trace->scopes.count)

@@ -8,6 +8,7 @@ enum {
     LONGEST_CYCLE = 32,
     /* More steps than hold this many GPU operations add only time and memory to an answer. */
     ENOUGH_WORK = 200000,
+    ENOUGH_STEPS = 2000,
     ENOUGH_CYCLES = 8,
 };
 
@@ -255,7 +256,8 @@ static struct dd_span choose(const struct profile *steps, int32_t count)
         cycle =
             DD_MAX(find_cycle(steps, run, work_of, 0.01), find_cycle(steps, run, interval_of, 0.1));
     double work = fmax(extent_of(steps, run.begin, run.end, work_of).mean, 1);
-    run.end = DD_MIN(run.end, run.begin + (int32_t)fmax(ENOUGH_WORK / work, ENOUGH_CYCLES * cycle));
+    double enough = fmax(fmin(ENOUGH_WORK / work, ENOUGH_STEPS), ENOUGH_CYCLES * cycle);
+    run.end = DD_MIN(run.end, run.begin + (int32_t)enough);
     run.end -= (run.end - run.begin) % cycle;
     return run;
 }

@@ -79,3 +79,21 @@ def test_mistakes_in_a_users_patterns(daydream, generate, tmp_path, text, says):
     (tmp_path / "kernel-classes.json").write_text(text)
     done = daydream.run("explain", generate().path, status=2, env={"DAYDREAM_PATH": tmp_path})
     assert says in " ".join(done.stderr.split())
+
+
+def test_copies_alone_do_not_stand_for_lost_kernels(daydream, generate, tmp_path):
+    document = json.loads(generate(workload="gpu-bound", steps=3).path.read_text())
+    document["traceEvents"] = [e for e in document["traceEvents"] if e.get("cat") != "kernel"]
+    assert any(e.get("cat") == "gpu_memcpy" for e in document["traceEvents"])
+    path = tmp_path / "copies.json"
+    path.write_text(json.dumps(document))
+    assert "kernel launches but no GPU records" in daydream.run("explain", path, status=3).stderr
+
+
+def test_very_many_small_steps_are_not_all_used(daydream, tmp_path):
+    step = {"ph": "X", "cat": "user_annotation", "pid": 1, "tid": 1, "dur": 50}
+    events = [{**step, "name": f"ProfilerStep#{i}", "ts": 1000 + 50 * i} for i in range(3000)]
+    path = tmp_path / "long.json"
+    path.write_text(json.dumps({"traceEvents": events}))
+    found = daydream.json("explain", path)["trace"]
+    assert (found["steps_found"], len(found["steps_used"])) == (3000, 2000)
