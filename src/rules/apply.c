@@ -113,12 +113,19 @@ enum dd_status dd_rule_apply(const struct dd_rule *rule, const char *const *word
                          .words = words,
                          .word_count = count,
                          .first_assumption = graph->assumptions.count};
+    int32_t remarks = graph->remarks.list.count, tasks = graph->tasks.count;
     struct dd_sandbox sandbox;
     DD_TRY(dd_sandbox_open(&sandbox, rule->path, graph->tasks.count, err));
     sandbox.compiled = &rule->compiled;
     enum dd_status status = dd_sandbox_call(&sandbox, apply, &run, err);
     if (status == DD_OK)
         status = check_result(&run, err);
+    if (run.idle.file && !run.acted && !run.skipped && graph->tasks.count == tasks &&
+        graph->remarks.list.count == remarks)
+        dd_notes_add(&graph->warnings, "empty_selection",
+                     "%s:%d: the selection matches nothing in the steps used; daydream-explain "
+                     "--by lists the names in this trace",
+                     run.idle.file, run.idle.line);
     graph->edited |= !run.skipped;
     if (status == DD_OK && changed)
         *changed = !run.skipped;

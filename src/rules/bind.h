@@ -23,6 +23,9 @@ struct dd_run {
     int32_t scheduled_tasks;
     int32_t first_assumption; /* the graph's first that this run made */
     bool skipped;
+    /* Where an edit last had no tasks to act on, and whether any had some. */
+    struct dd_place idle;
+    bool acted;
     /* Where order was last changed, and where each edge was added, to blame a cycle on. */
     struct dd_place reordered;
     DD_ARRAY(struct dd_edge_origin) origins;

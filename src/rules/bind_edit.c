@@ -10,6 +10,18 @@ static int return_self(lua_State *lua)
     return 1;
 }
 
+/* The selection that an edit is called on. */
+static const struct dd_selection *check_edited(lua_State *lua)
+{
+    const struct dd_selection *selection = dd_check_selection(lua, 1);
+    struct dd_run *run = dd_run_of(lua);
+    if (selection->count)
+        run->acted = true;
+    else
+        run->idle = dd_sandbox_place(lua);
+    return selection;
+}
+
 /* Sets the fields that the table at `index` holds, but for the keys in `skipped`. */
 static void set_fields(lua_State *lua, int index, const int32_t *tasks, int32_t count,
                        const char *const *skipped)
@@ -32,7 +44,7 @@ static const char *const assumption_keys[] = {"assumption", "share", NULL};
 
 static int set(lua_State *lua)
 {
-    const struct dd_selection *selection = dd_check_selection(lua, 1);
+    const struct dd_selection *selection = check_edited(lua);
     set_fields(lua, 2, selection->tasks, selection->count, assumption_keys);
     return return_self(lua);
 }
@@ -40,7 +52,7 @@ static int set(lua_State *lua)
 static int scale(lua_State *lua)
 {
     static const char *const keys[] = {"speedup", "factor", "fixed", "assumption", "share", NULL};
-    const struct dd_selection *selection = dd_check_selection(lua, 1);
+    const struct dd_selection *selection = check_edited(lua);
     dd_lua_check_keys(lua, 2, keys, "key of scale");
     double speedup = dd_amount_field(lua, 2, "speedup", HUGE_VAL, NAN);
     double factor = dd_amount_field(lua, 2, "factor", 1e15, NAN);
@@ -63,14 +75,14 @@ static int scale(lua_State *lua)
 
 static int remove_tasks(lua_State *lua)
 {
-    const struct dd_selection *selection = dd_check_selection(lua, 1);
+    const struct dd_selection *selection = check_edited(lua);
     dd_graph_remove(dd_run_of(lua)->graph, selection->tasks, selection->count);
     return 0;
 }
 
 static int release(lua_State *lua)
 {
-    const struct dd_selection *selection = dd_check_selection(lua, 1);
+    const struct dd_selection *selection = check_edited(lua);
     dd_check_memory(lua,
                     dd_graph_release(dd_run_of(lua)->graph, selection->tasks, selection->count));
     return return_self(lua);
@@ -78,7 +90,7 @@ static int release(lua_State *lua)
 
 static int detach(lua_State *lua)
 {
-    const struct dd_selection *selection = dd_check_selection(lua, 1);
+    const struct dd_selection *selection = check_edited(lua);
     dd_check_memory(lua,
                     dd_graph_detach(dd_run_of(lua)->graph, selection->tasks, selection->count));
     return return_self(lua);
@@ -87,7 +99,7 @@ static int detach(lua_State *lua)
 /* The last task stands for all, since only by then is everything that they read ready. */
 static int fuse(lua_State *lua)
 {
-    const struct dd_selection *selection = dd_check_selection(lua, 1);
+    const struct dd_selection *selection = check_edited(lua);
     struct dd_graph *graph = dd_run_of(lua)->graph;
     if (!selection->count)
         return 0;
@@ -135,7 +147,7 @@ static struct position check_position(lua_State *lua, int index)
 
 static int move(lua_State *lua)
 {
-    const struct dd_selection *selection = dd_check_selection(lua, 1);
+    const struct dd_selection *selection = check_edited(lua);
     dd_lua_check_keys(lua, 2, (const char *const[]){"after", "before", NULL}, "key of move");
     struct position position = check_position(lua, 2);
     struct dd_graph *graph = dd_run_of(lua)->graph;
@@ -150,7 +162,7 @@ static int move(lua_State *lua)
 /* Returns the copies, and a table from each task to its copy. */
 static int copy(lua_State *lua)
 {
-    const struct dd_selection *selection = dd_check_selection(lua, 1);
+    const struct dd_selection *selection = check_edited(lua);
     dd_lua_check_keys(lua, 2, (const char *const[]){"after", "before", NULL}, "key of copy");
     struct position position = check_position(lua, 2);
     struct dd_graph *graph = dd_run_of(lua)->graph;
@@ -344,7 +356,7 @@ static int lane(lua_State *lua)
 
 static int schedule(lua_State *lua)
 {
-    const struct dd_selection *selection = dd_check_selection(lua, 1);
+    const struct dd_selection *selection = check_edited(lua);
     struct dd_graph *graph = dd_run_of(lua)->graph;
     for (int32_t i = 0; i < selection->count; i++) {
         if (!lua_isnoneornil(lua, 2)) {

@@ -15,6 +15,27 @@ struct dd_selection *dd_push_selection(lua_State *lua, int64_t capacity)
     return selection;
 }
 
+/* A task listed twice would be edited twice. Ids that only rise need no search. */
+static void drop_repeats(lua_State *lua, struct dd_selection *selection)
+{
+    int32_t rising = 1, kept = 0;
+    while (rising < selection->count && selection->tasks[rising - 1] < selection->tasks[rising])
+        rising++;
+    if (rising >= selection->count)
+        return;
+    lua_createtable(lua, 0, selection->count);
+    for (int32_t i = 0; i < selection->count; i++) {
+        int32_t task = selection->tasks[i];
+        if (lua_rawgeti(lua, -1, task) == LUA_TNIL)
+            selection->tasks[kept++] = task;
+        lua_pushboolean(lua, true);
+        lua_rawseti(lua, -3, task);
+        lua_pop(lua, 1);
+    }
+    selection->count = kept;
+    lua_pop(lua, 1);
+}
+
 struct dd_selection *dd_check_selection(lua_State *lua, int index)
 {
     index = lua_absindex(lua, index);
@@ -36,6 +57,7 @@ struct dd_selection *dd_check_selection(lua_State *lua, int index)
             lua_rawgeti(lua, index, selection->count + 1);
         selection->tasks[selection->count++] = dd_check_task(lua, -1);
     }
+    drop_repeats(lua, selection);
     lua_replace(lua, index);
     return selection;
 }

@@ -360,6 +360,7 @@ void dd_set_task_field(lua_State *lua, int32_t id, int key, int value)
 static int assign_to_task(lua_State *lua)
 {
     dd_set_task_field(lua, dd_check_task(lua, 1), 2, 3);
+    dd_run_of(lua)->acted = true;
     return 0;
 }
 

@@ -142,3 +142,19 @@ def test_inserting_and_fusing_change_the_step_by_their_time(daydream, trace, tmp
         assert(kernels:fuse().duration == whole and #step:select { kind = 'kernel' } == 1) end"""
     answer = daydream.json("whatif", trace, write_rule(tmp_path, fuse))
     assert answer["prediction"]["gpu_busy_us"] == pytest.approx(answer["baseline"]["gpu_busy_us"])
+
+
+def test_a_rule_whose_selections_match_nothing_is_told_so(daydream, trace, tmp_path):
+    idle = "graph:select { name = 'no such kernel' }:scale { speedup = 2 }"
+    [warning] = daydream.json("whatif", trace, write_rule(tmp_path, idle))["warnings"]
+    assert warning["code"] == "empty_selection" and "mine.lua:3:" in warning["message"]
+    busy = write_rule(tmp_path, idle + " graph:select { on = 'gpu' }:scale { speedup = 2 }")
+    assert not daydream.json("whatif", trace, busy)["warnings"]
+
+
+def test_a_task_listed_twice_is_edited_once(daydream, trace, tmp_path):
+    body = """local a, b = graph:select { kind = 'kernel' }[1], graph:select { kind = 'kernel' }[2]
+        local before, listed = a.duration, graph:selection { b, a, b, a }
+        listed:scale { factor = 2 }
+        assert(#listed == 2 and listed[1] == b and a.duration == 2 * before)"""
+    daydream.json("whatif", trace, write_rule(tmp_path, body))
