@@ -114,6 +114,9 @@ static void write_steps(struct dd_page *page, const struct dd_trace *trace)
                 trace->step_count == 1 ? "" : "s", trace->step_source, used, labels);
 }
 
+/* Most folders hold other files too, so this warning is told as a plain fact about the trace. */
+static const char SKIPPED_FILES[] = "skipped_files";
+
 static void write_study(struct dd_page *page, const char *title, const struct dd_study *study)
 {
     const struct dd_trace *trace = study->trace;
@@ -130,18 +133,30 @@ static void write_study(struct dd_page *page, const char *title, const struct dd
     dd_page_say(page, 2, "%s%s; %s kernels, %s copies and %s memsets (%s).", gpu, ranks,
                 DD_COUNT((double)trace->kernel_count), DD_COUNT((double)trace->memcpy_count),
                 DD_COUNT((double)trace->memset_count), trace->format);
+    for (int32_t i = 0; i < study->warnings.list.count; i++)
+        if (!strcmp(study->warnings.list.at[i].code, SKIPPED_FILES))
+            dd_page_say(page, 2, "Daydream %s", study->warnings.list.at[i].message);
     write_steps(page, trace);
     dd_page_say(page, 2, "Measured %s a step; replayed %s; repeated until steady %s.",
                 DD_TIME(study->measured.step_ns), DD_TIME(study->replayed.step_ns),
                 DD_TIME(study->baseline.outcome.step_ns));
 }
 
+static void write_warnings(struct dd_page *page, const struct dd_notes *warnings,
+                           const char *but_code)
+{
+    for (int32_t i = 0, written = 0; i < warnings->list.count; i++) {
+        if (!strcmp(warnings->list.at[i].code, but_code))
+            continue;
+        if (!written++)
+            dd_page_heading(page, "Warnings");
+        dd_page_item(page, "!", 4, "%s", warnings->list.at[i].message);
+    }
+}
+
 void dd_text_warnings(struct dd_page *page, const struct dd_notes *warnings)
 {
-    if (warnings->list.count)
-        dd_page_heading(page, "Warnings");
-    for (int32_t i = 0; i < warnings->list.count; i++)
-        dd_page_item(page, "!", 4, "%s", warnings->list.at[i].message);
+    write_warnings(page, warnings, "");
 }
 
 void dd_text_answer(struct dd_page *page, const struct dd_answer *answer, int32_t top)
@@ -159,5 +174,5 @@ void dd_text_answer(struct dd_page *page, const struct dd_answer *answer, int32_
     write_study(page, "Trace", &answer->study);
     if (answer->against.trace)
         write_study(page, "The other run", &answer->against);
-    dd_text_warnings(page, &answer->warnings);
+    write_warnings(page, &answer->warnings, SKIPPED_FILES);
 }

@@ -216,6 +216,8 @@ def test_other_files_in_a_folder(daydream, job, tmp_path):
     assert answer == explain(daydream, job)[0]
     assert "(4)" in warnings["skipped_files"]
     assert "rank-2.json" in warnings["skipped_files"]
+    text = daydream.run("explain", folder).stdout
+    assert "rank-2.json" in text and "Warnings" not in text
 
 
 def test_a_rank_twice_counts_once(daydream, job, tmp_path):
