@@ -220,7 +220,8 @@ return {
   api = 1,
   summary = "Compute in mixed precision, on tensor cores",
   how = 'with torch.autocast("cuda", dtype=torch.bfloat16): ...  '
-    .. "(for tf32: torch.set_float32_matmul_precision('high'))",
+    .. "(for fp16: torch.float16, with a GradScaler; "
+    .. "for tf32: torch.set_float32_matmul_precision('high'))",
   paper = "Automatic Mixed Precision",
   aliases = { "mixed-precision", "autocast" },
   advise = { "", "dtype=tf32" },

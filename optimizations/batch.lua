@@ -49,11 +49,16 @@ local function largest_batch(graph, from)
 end
 
 local function apply(graph, params)
-  local from = graph:get("batch") or params.from or samples.batch(graph)
+  local shown = samples.batch(graph)
+  local from = graph:get("batch") or params.from or shown
   if not from then
     graph:cannot_answer("the trace does not show its batch size: pass from=N")
   elseif params.memory then
     graph:set("memory", params.memory)
+  end
+  if params.from and shown and shown ~= from then
+    local text = "the trace suggests a batch of %d, not from=%d; the work is scaled by to / from"
+    graph:warn("batch_differs", text:format(shown, from))
   end
   local to = params.to == "max" and largest_batch(graph, from) or params.to
   graph:report("batch", to)

@@ -85,7 +85,7 @@ function memory.drop_update_temporaries(graph)
   end
 end
 
--- Micro-batches after the first find the gradients already there.
+-- Micro-batches after the first find the gradients already there, and make each again to add it.
 function memory.split_batch(graph, parts)
   graph:scale_buffers { factor = 1 / parts, grows = true }
   local first_backward = {}
@@ -98,6 +98,8 @@ function memory.split_batch(graph, parts)
   for _, buffer in ipairs(graph:buffers("gradient")) do
     local start = buffer.from and first_backward[buffer.rank .. ":" .. buffer.from.step]
     if start then
+      local made, order = buffer.from, buffer.from_order
+      graph:put_buffer { bytes = buffer.bytes, from = made, to = made, from_order = order }
       buffer.from, buffer.from_order = start, nil
       graph:put_buffer(buffer)
     end
@@ -134,11 +136,23 @@ local function is_one_of(name, parts)
   return false
 end
 
+-- Attention with dropout has no fused form on a CPU, and its plain form computes in fp32.
+local function is_plain_attention(graph, operator)
+  for id = operator, graph:scope(operator).last do
+    if graph:scope(id).name == "aten::_scaled_dot_product_attention_math" then
+      return true
+    end
+  end
+  return false
+end
+
 -- Under autocast a norm's input, the residual sum, stays in fp32. Its result is saved only as the
 -- 16-bit copy that the next matrix product makes, so that one halves like the rest.
 local function autocast_factor(graph, name, buffer, has_norms, is_second)
   if buffer.from.phase == "input" or is_one_of(name, WIDE) then
     return 1
+  elseif name == "aten::scaled_dot_product_attention" and not graph.trace.has_gpu then
+    return is_plain_attention(graph, buffer.from.top_operator) and 1 or 0.5
   elseif graph.trace.has_gpu and is_one_of(name, WIDE_ON_GPU) then
     return buffer.role == "activation" and 1.5 or 1
   elseif

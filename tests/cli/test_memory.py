@@ -164,3 +164,44 @@ def test_the_papers_ten_are_listed_and_each_does_something(daydream):
     for name, command in rows:
         answer = daydream.json("whatif", *command.split(), cwd=daydream.source)
         assert not {"does_not_apply", "already_applied"} & set(codes(answer)), name
+
+
+def test_a_batch_that_the_trace_contradicts_gets_a_warning(daydream, generate):
+    path = generate(workload="gpu-bound", steps=3, batch=16).path
+    assert "batch_differs" in codes(daydream.json("whatif", path, "batch from=3 to=max"))
+    assert "batch_differs" not in codes(daydream.json("whatif", path, "batch from=16 to=max"))
+
+
+def host_trace(folder, operators, allocations):
+    """One step of 1,000 us with no GPU, from (name, start, length) and (time, address, bytes)."""
+    where, total = {"pid": 1, "tid": 1}, 0
+    spans = [("ProfilerStep#1", 0, 1000), *operators]
+    events = [
+        {**where, "ph": "X", "cat": "cpu_op", "name": name, "ts": 100 + start, "dur": length}
+        for name, start, length in spans
+    ]
+    for time, address, size in allocations:
+        total += size
+        args = {"Device Type": 0, "Addr": address, "Bytes": size, "Total Allocated": total}
+        events.append({**where, "ph": "i", "name": "[memory]", "ts": 100 + time, "args": args})
+    path = folder / "host.json"
+    path.write_text(json.dumps({"traceEvents": events}))
+    return path
+
+
+BACKWARD = ("autograd::engine::evaluate_function: MmBackward0", 500, 300)
+
+
+def test_a_later_micro_batch_makes_each_gradient_again(daydream, tmp_path):
+    path = host_trace(tmp_path, [("aten::mm", 10, 300), BACKWARD], [(600, 64, 4096)])
+    assert peak(daydream, path, "grad-accumulation steps=2") == 2 * 4096
+
+
+@pytest.mark.parametrize(
+    ("form", "expected"), [("attention_math", 4096), ("flash_attention", 2048)]
+)
+def test_a_cpus_plain_attention_stays_in_fp32(daydream, tmp_path, form, expected):
+    outer = ("aten::scaled_dot_product_attention", 10, 300)
+    operators = [outer, (f"aten::_scaled_dot_product_{form}", 20, 200), BACKWARD]
+    path = host_trace(tmp_path, operators, [(50, 64, 4096), (600, 64, -4096)])
+    assert peak(daydream, path, "amp") == expected
