@@ -22,7 +22,7 @@ function leadOf(answer) {
     ];
   }
   const steps = `${showTime(baseline.step_us)} → ${showTime(prediction.step_us)}`;
-  const moreSamples = Math.abs(prediction.throughput_ratio / prediction.speedup - 1) > 1e-9;
+  const moreSamples = changesSamples(prediction);
   return [
     moreSamples
       ? element("h1", `${showRatio(prediction.throughput_ratio)} throughput`)

@@ -63,9 +63,15 @@ function showScaled(value, step, units) {
 const showTime = (us) => showScaled(us === null ? NaN : us * 1000, 1000, ["ns", "µs", "ms", "s"]);
 const showSize = (bytes) => showScaled(bytes, 1024, ["B", "KiB", "MiB", "GiB", "TiB"]);
 const showRate = (rate) => showScaled(rate, 1000, ["B/s", "kB/s", "MB/s", "GB/s", "TB/s"]);
-const showRatio = (ratio) => (Number.isFinite(ratio) ? `${ratio.toFixed(ratio < 10 ? 2 : ratio < 100 ? 1 : 0)}×` : "–");
+const showRatio = (ratio) =>
+  Number.isFinite(ratio) ? `${ratio.toFixed(ratio < 10 ? 2 : ratio < 100 ? 1 : 0)}×` : "–";
 const showShare = (part) => (Number.isFinite(part) ? `${showNumber(Math.round(part * 1000) / 10)}%` : "–");
 const showRange = (prediction) => `${showTime(prediction.low_us)} to ${showTime(prediction.high_us)}`;
+
+// Where the samples in a step change, throughput is the figure to lead with.
+function changesSamples(prediction) {
+  return Math.abs(prediction.throughput_ratio / prediction.speedup - 1) > 1e-9;
+}
 
 function largest(values) {
   return values.reduce((most, value) => (value > most ? value : most), 0);

@@ -169,7 +169,7 @@ function sweepLead(rows, metric, manyTraces) {
 function sweepReport(data) {
   const rows = data.results, traces = [...new Set(rows.map((row) => row.trace))];
   const metrics = METRICS.filter(({ key }) => rows.some((row) => Number.isFinite(row.prediction?.[key])));
-  const moreSamples = rows.some((row) => Math.abs(row.prediction?.throughput_ratio / row.prediction?.speedup - 1) > 1e-9);
+  const moreSamples = rows.some((row) => row.prediction && changesSamples(row.prediction));
   const chief = METRICS.find(({ key }) => key === (moreSamples ? "throughput_ratio" : "step_us"));
   return {
     title: traces.length === 1 ? traces[0] : `${traces.length} traces`,

@@ -5,6 +5,7 @@
 #include "report/output.h"
 #include "report/timeline_file.h"
 
+#include <string.h>
 #include <unistd.h>
 
 enum dd_status dd_files_spare_trace(const char *option, const char *file, bool json,
@@ -33,6 +34,9 @@ enum dd_status dd_files_check(const struct dd_options *options, const char *path
         const char *option = files[i].option, *file = files[i].path;
         if (!file)
             continue;
+        if (!strcmp(file, "-"))
+            return dd_fail(err, DD_BAD_INPUT, "%s needs a file: standard output has the answer",
+                           option);
         DD_TRY(dd_files_spare_trace(option, file, files[i].json, path, err));
         DD_TRY(dd_files_spare_trace(option, file, files[i].json, options->against, err));
         for (size_t j = 0; j < i; j++)

@@ -58,6 +58,8 @@ static enum dd_status browse(const struct dd_options *options, struct dd_catalog
         return dd_fail(err, DD_BAD_INPUT, "give --list or --describe, not both");
     if (options->json && options->markdown)
         return dd_fail(err, DD_BAD_INPUT, "give --json or --markdown, not both");
+    if (options->html || options->timeline)
+        return dd_fail(err, DD_BAD_INPUT, "--html and --timeline go with a trace");
     if (options->arguments.count)
         return dd_fail(err, DD_BAD_INPUT, "%s takes no trace or scenario, so leave out '%s'",
                        options->list ? "--list" : "--describe NAME", options->arguments.at[0]);

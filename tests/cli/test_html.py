@@ -115,6 +115,7 @@ def test_names_cannot_leave_the_data(hostile, report):
         ("--html trace.json", "would overwrite the trace"),
         ("--timeline ./trace.json", "would overwrite the trace"),
         ("--html out --timeline out", "give each its own file"),
+        ("--html -", "needs a file"),
         ("--html absent/report.html", "absent/report.html"),
     ],
 )
