@@ -71,3 +71,4 @@ EXTRA_DIST += tests/cli/test_packaging.py
 EXTRA_DIST += tests/cli/test_sweep.py tests/cli/test_sweep_files.py tests/cli/test_gates.py
 EXTRA_DIST += tests/formats/sweep-1.json tests/formats/shard-1.json tests/formats/baseline-1.json
 EXTRA_DIST += tests/cli/test_manual.py
+EXTRA_DIST += tests/cli/test_on_paper.py

@@ -79,20 +79,6 @@ static int32_t emit_wait(struct dd_builder *builder, struct dd_chain *chain,
     return sync;
 }
 
-static void sync_device(struct dd_builder *builder, struct dd_chain *chain,
-                        const struct dd_call *call)
-{
-    int64_t drained_ns = INT64_MIN / 2;
-    for (int32_t i = 0; i < builder->streams.count; i++)
-        drained_ns = DD_MAX(drained_ns, tail_end_ns(builder, &builder->streams.at[i]));
-    bool drained = drained_ns <= call->end_ns + DD_LONGEST_LAG_NS;
-    if (call->kind == DD_CALL_FREE && !drained)
-        return;
-    reach(builder, chain, call);
-    emit_wait(builder, chain, call, drained ? DD_WHOLE_DEVICE : DD_NONE, drained_ns,
-              call->kind == DD_CALL_FREE ? DD_TASK_HOST : DD_TASK_UNEXPLAINED);
-}
-
 /* Of the operations launched so far, the last to end during a call. */
 static int32_t last_to_end(const struct dd_builder *builder, const struct dd_call *call)
 {
@@ -148,6 +134,23 @@ static void sync_stream(struct dd_builder *builder, struct dd_chain *chain,
     if (stream && !latest) {
         struct dd_edge edge = {.from = builder->operation_task[target], .to = sync};
         builder->failed |= !dd_array_push(builder->graph->edges, edge);
+    }
+}
+
+/* Work that outlasts the call is on another of the process's GPUs, so the call waited for only
+ * some of the streams. */
+static void sync_device(struct dd_builder *builder, struct dd_chain *chain,
+                        const struct dd_call *call)
+{
+    int64_t drained_ns = INT64_MIN / 2;
+    for (int32_t i = 0; i < builder->streams.count; i++)
+        drained_ns = DD_MAX(drained_ns, tail_end_ns(builder, &builder->streams.at[i]));
+    if (drained_ns <= call->end_ns + DD_LONGEST_LAG_NS) {
+        reach(builder, chain, call);
+        emit_wait(builder, chain, call, DD_WHOLE_DEVICE, drained_ns,
+                  call->kind == DD_CALL_FREE ? DD_TASK_HOST : DD_TASK_UNEXPLAINED);
+    } else if (call->kind != DD_CALL_FREE) {
+        sync_stream(builder, chain, call);
     }
 }
 

@@ -186,7 +186,8 @@ static bool cut_at_family(const struct dd_analysis *analysis, int32_t rank, enum
     struct census census;
     bool *marks = dd_allocate(analysis->name_count, sizeof *marks);
     bool cut = census_begin(analysis, &census) && marks;
-    struct dd_span rows = main_scopes(analysis, rank);
+    struct dd_span rows =
+        first == DD_ROLE_PROFILER_STEP ? analysis->ranks[rank].scopes : main_scopes(analysis, rank);
     for (int32_t i = rows.begin; cut && i < rows.end; i++) {
         const struct dd_scope *scope = &analysis->trace->scopes.at[i];
         enum dd_role role = dd_scope_role(analysis, scope);

@@ -62,10 +62,16 @@ static double backward_share(const struct evidence *lane)
     return (double)lane->backward_kernels / DD_MAX(lane->kernels, 1);
 }
 
+/* A thread that does nothing but mark them only waits for the one that works. */
+static bool runs_profiler_steps(const struct evidence *lane)
+{
+    return lane->profiler_steps > 0 && lane->launches + lane->scopes > lane->profiler_steps;
+}
+
 /* Whether `a` is likelier than `b` to be the main thread. */
 static bool is_more_main(const struct evidence *a, const struct evidence *b)
 {
-    int order = DD_COMPARE(a->profiler_steps > 0, b->profiler_steps > 0);
+    int order = DD_COMPARE(runs_profiler_steps(a), runs_profiler_steps(b));
     order = order ? order : DD_COMPARE(a->launches + a->scopes > 0, b->launches + b->scopes > 0);
     order = order ? order : DD_COMPARE(!runs_backward_nodes(a), !runs_backward_nodes(b));
     order = order
