@@ -203,7 +203,7 @@ def main() -> None:
     if not Path("/usr/bin/time").exists():
         sys.exit("GNU time is missing: run scripts/install-dependencies --dev")
     if options.only_sweep:
-        compare_sweep(build, min(options.runs, 5))
+        compare_sweep(build, min(options.runs, 3))
         return
     hta = None if options.no_hta else install_hta(build)
     with tempfile.TemporaryDirectory() as folder:
@@ -214,7 +214,7 @@ def main() -> None:
         compare_commands(build, trace, options.runs, hta)
         compare_stages(build, trace, options.runs)
         if SWEEP_TRACE.exists():
-            compare_sweep(build, min(options.runs, 5))
+            compare_sweep(build, min(options.runs, 3))
         if options.megabytes:
             compare_sizes(build, options.megabytes, folder)
 
