@@ -92,6 +92,16 @@ static int32_t crowded_out_by(const struct dd_builder *builder, const struct dd_
     return DD_NONE;
 }
 
+/* Whether `source` prepares a later batch. It takes the GPU from whichever of the model's kernels
+ * runs just then, so `late` keeps the delay as a lag: an edge would hold it back after an edit. */
+static bool is_prefetch(const struct dd_builder *builder, int32_t source,
+                        const struct dd_gpu_operation *late)
+{
+    return source != DD_NONE && late->phase != DD_PHASE_INPUT &&
+           builder->trace->operations.at[source].phase == DD_PHASE_INPUT &&
+           !launched_already(builder, source);
+}
+
 static struct dd_task describe(const struct dd_builder *builder, const struct dd_stream *stream)
 {
     static const uint8_t kinds[] = {DD_TASK_KERNEL, DD_TASK_MEMCPY, DD_TASK_MEMSET, DD_TASK_KERNEL};
@@ -145,12 +155,17 @@ static void emit_operation(struct dd_builder *builder, struct dd_stream *stream,
     if (late_ns > (by_launch ? task.latency_ns : task.gap_ns) + (by_launch ? DD_LATE_NS / 2 : 0) &&
         late_ns > DD_LATE_NS)
         source = held_up_by(builder, stream, start_ns - late_ns);
-    if (source == DD_NONE && late_ns > DD_LONGEST_LAG_NS)
-        source = crowded_out_by(builder, stream, start_ns - late_ns);
-    if (source == DD_NONE)
-        *(by_launch ? &task.latency_ns : &task.gap_ns) =
-            (int32_t)DD_MIN(late_ns, DD_LONGEST_LAG_NS);
+    int64_t longest_ns = DD_LONGEST_LAG_NS;
     if (source == DD_NONE && late_ns > DD_LONGEST_LAG_NS) {
+        source = crowded_out_by(builder, stream, start_ns - late_ns);
+        if (is_prefetch(builder, source, operation)) {
+            source = DD_NONE;
+            longest_ns = INT32_MAX;
+        }
+    }
+    if (source == DD_NONE)
+        *(by_launch ? &task.latency_ns : &task.gap_ns) = (int32_t)DD_MIN(late_ns, longest_ns);
+    if (source == DD_NONE && late_ns > longest_ns) {
         struct dd_task wait = task;
         wait.kind = DD_TASK_UNEXPLAINED;
         wait.class_ = DD_CLASS_NONE;
