@@ -15,6 +15,10 @@ static const double rerun_error[DD_RESOURCE_COUNT] = {
     [DD_RESOURCE_INPUT] = 0.15, [DD_RESOURCE_UNEXPLAINED] = 0.5,
 };
 
+/* What no assumption names, such as a library's other choice of kernel, as a share of a modelled
+ * time: a little for any change, and more as the change grows, up to this factor. */
+static const double LEAST_UNNAMED = 0.03, MOST_UNNAMED = 0.13, LARGE_CHANGE = 2.5;
+
 /* Time per step that rests on an assumption. */
 struct exposure {
     double critical_ns, gpu_ns, total_ns;
@@ -77,9 +81,8 @@ static double varied_step_ns(struct dd_engine *engine, const struct exposure *ex
 }
 
 static double busy_error_ns(const struct dd_graph *loop, const struct exposure *exposures,
-                            bool high, double busy_ns)
+                            bool high, double error_ns)
 {
-    double error_ns = rerun_error[DD_RESOURCE_GPU] * busy_ns;
     for (int32_t i = 0; i < loop->assumptions.count; i++)
         error_ns =
             hypot(error_ns, exposures[i].gpu_ns * (factor_of(&loop->assumptions.at[i], high) - 1));
@@ -101,12 +104,22 @@ static int32_t main_assumption(const struct dd_graph *loop, const struct exposur
     return best;
 }
 
+/* An edit whose assumptions are all exact, or that has none, is the user's own figure. */
+static double unnamed_error_ns(const struct dd_graph *loop, double before_ns, double after_ns)
+{
+    bool modelled = false;
+    for (int32_t i = 0; i < loop->assumptions.count; i++)
+        modelled |= loop->assumptions.at[i].low != loop->assumptions.at[i].high;
+    double change = fabs(log(fmax(after_ns, 1) / fmax(before_ns, 1))) / log(LARGE_CHANGE);
+    return modelled ? after_ns * hypot(LEAST_UNNAMED, MOST_UNNAMED * sqrt(fmin(change, 1))) : 0;
+}
+
 static void find_range(struct dd_engine *engine, const struct exposure *exposures,
-                       struct dd_prediction *prediction)
+                       const struct dd_outcome *baseline, struct dd_prediction *prediction)
 {
     const struct dd_graph *loop = engine->plan.graph;
     double step_ns = prediction->outcome.step_ns, busy_ns = prediction->outcome.gpu_busy_ns;
-    double rerun_ns = 0;
+    double rerun_ns = unnamed_error_ns(loop, baseline->step_ns, step_ns);
     for (int resource = 0; resource < DD_RESOURCE_COUNT; resource++)
         rerun_ns =
             hypot(rerun_ns, rerun_error[resource] * prediction->outcome.critical_ns[resource]);
@@ -114,8 +127,11 @@ static void find_range(struct dd_engine *engine, const struct exposure *exposure
     double above_ns = hypot(rerun_ns, varied_step_ns(engine, exposures, true, step_ns) - step_ns);
     prediction->low_ns = DD_MAX(step_ns - below_ns, 0);
     prediction->high_ns = step_ns + above_ns;
-    prediction->gpu_busy_low_ns = fmax(busy_ns - busy_error_ns(loop, exposures, false, busy_ns), 0);
-    prediction->gpu_busy_high_ns = busy_ns + busy_error_ns(loop, exposures, true, busy_ns);
+    double either_way_ns = hypot(rerun_error[DD_RESOURCE_GPU] * busy_ns,
+                                 unnamed_error_ns(loop, baseline->gpu_busy_ns, busy_ns));
+    prediction->gpu_busy_low_ns =
+        fmax(busy_ns - busy_error_ns(loop, exposures, false, either_way_ns), 0);
+    prediction->gpu_busy_high_ns = busy_ns + busy_error_ns(loop, exposures, true, either_way_ns);
     prediction->main_assumption = main_assumption(loop, exposures);
 }
 
@@ -139,7 +155,7 @@ enum dd_status dd_predict(const struct dd_graph *loop, const struct dd_outcome *
         prediction->scaling_efficiency =
             growth ? prediction->throughput_ratio / growth->number : NAN;
         find_exposures(loop, &own, exposures);
-        find_range(&engine, exposures, prediction);
+        find_range(&engine, exposures, baseline, prediction);
     }
     if (status == DD_OK && schedule)
         *schedule = own;

@@ -239,8 +239,9 @@ START_TEST(independent_errors_add_in_quadrature)
     struct dd_error err;
     ck_assert_int_eq(dd_predict(graph, &baseline, &prediction, NULL, &err), DD_OK);
     ck_assert_double_eq(prediction.speedup, 1);
-    ck_assert_double_eq_tol(prediction.high_ns, 7e6 + 5e6, 1e4);
-    ck_assert_double_eq_tol(prediction.low_ns, 7e6 - 2.5e6, 1e4);
+    double elsewhere_ns = 7e6 * hypot(0.02, 0.03); /* a rerun, and what no assumption names */
+    ck_assert_double_eq_tol(prediction.high_ns, 7e6 + hypot(5e6, elsewhere_ns), 1e4);
+    ck_assert_double_eq_tol(prediction.low_ns, 7e6 - hypot(2.5e6, elsewhere_ns), 1e4);
     ck_assert_int_eq(prediction.main_assumption, 1);
     free_loop(graph);
 }
