@@ -44,8 +44,8 @@ return {
   models = [[Each GPU keeps its batch. Gradients fill buckets in the order that backward makes them.
 A full bucket is copied and all-reduced on a stream of its own, slowing the kernels beside it, and
 copied back before the optimizer. Sizes come from the trace, else from gradients=, else from the
-optimizer's time. torch.compile splits its graph at each bucket. A trace that is data-parallel
-already keeps its buckets and the network that it shows, unless told otherwise.]],
+optimizer's time or the forward kernels. torch.compile splits its graph at each bucket. A trace that
+is data-parallel already keeps its buckets and the network that it shows, unless told otherwise.]],
   leaves_out = [[Ranks that differ in pace (see straggler), which costs more as a job grows; a
 congested or oversubscribed network; buffer broadcasts; unused parameters; and the loader's share of
 a node's cores. Without sizes, gradients are spread evenly over backward.]],

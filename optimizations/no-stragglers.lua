@@ -23,6 +23,7 @@ return {
   how = "balance the ranks' batches, pin processes to cores, or replace the slow machine",
   needs = { "ranks" },
   advise = { "" },
+  role = "upper-bound",
   models = [[In each step and phase, every rank's host work is scaled to the median rank's, and so
 is its GPU work. Quick ranks slow down too, as they would if work were shared out evenly.]],
   leaves_out = [[Jitter within a phase, slow links and unexplained waits. Ranks that do different

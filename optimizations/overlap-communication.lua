@@ -14,6 +14,7 @@ return {
   how = "async_op=True with the wait as late as possible, prefetching, or pipelining micro-batches",
   needs = { "collectives" },
   advise = { "" },
+  role = "upper-bound",
   models = [[The selected collectives (all, by default) start when they did, but on a stream of
 their own, and no kernel waits for their result. They still queue behind each other, and the part
 that was exposed now slows the kernels beside it.]],

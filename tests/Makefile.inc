@@ -72,3 +72,4 @@ EXTRA_DIST += tests/cli/test_sweep.py tests/cli/test_sweep_files.py tests/cli/te
 EXTRA_DIST += tests/formats/sweep-1.json tests/formats/shard-1.json tests/formats/baseline-1.json
 EXTRA_DIST += tests/cli/test_manual.py
 EXTRA_DIST += tests/cli/test_on_paper.py
+EXTRA_DIST += tests/cli/test_trust.py

@@ -141,25 +141,39 @@ local function sweeps(update)
   return separate and 18 or #lists == #lists:select { name = "ListAlpha" } and 3 or 7.5, most
 end
 
-local function estimate(graph, pass)
-  if #pass.update == 0 then
-    graph:cannot_answer(
-      "the trace has neither the gradients' sizes nor an optimizer to estimate them from: "
-        .. "pass gradients= (4 bytes for each parameter), or record with daydream-profile"
-    )
-  end
+local function size_by_update(graph, pass)
   local start = cost.elementwise(graph.gpu, 0)
   local rate = 1024 * MiB / (cost.elementwise(graph.gpu, 1024 * MiB) - start)
   local streaming = math.max(pass.update:sum() - #pass.update * start, pass.update:sum() / 4)
   local times, most = sweeps(pass.update)
-  local total = math.max(math.min(streaming * rate / times, most), 1)
+  return math.min(streaming * rate / times, most)
+end
+
+-- The weights that the forward pass reads, by the shapes that its kernels' grids and times suggest.
+local function size_by_weights(pass)
+  local bytes = 0
+  for _, task in ipairs(pass.forward:select { class = WEIGHTED }) do
+    bytes = bytes + 4 * select(2, use("kernels").operands(task)) * cost.work(task).share
+  end
+  return bytes
+end
+
+local function estimate(graph, pass)
+  local updates = #pass.update > 0
+  local total = updates and math.max(size_by_update(graph, pass), 1) or size_by_weights(pass)
+  if total == 0 then
+    graph:cannot_answer(
+      "the trace has no gradients' sizes, and no optimizer or weights to estimate them from: "
+        .. "pass gradients= (4 bytes for each parameter), or record with daydream-profile"
+    )
+  end
   graph:warn(
     "gradients_estimated",
     (
       "the trace has no sizes, so the gradients are put at %s from "
-      .. "the optimizer's time, which can be several times off: pass gradients= (4 bytes for each "
+      .. "%s, which can be several times off: pass gradients= (4 bytes for each "
       .. "parameter), or record with record_shapes=True"
-    ):format(show(total, "size"))
+    ):format(show(total, "size"), updates and "the optimizer's time" or "the forward kernels")
   )
   return total
 end

@@ -208,6 +208,7 @@ function Job:recost(task, before, change)
   local time, slowdown = self:cost(new_kind, new_bytes / size, new_ranks, new_strided)
   time = time * size
   local transfer = math.min(duration, collective.whole and was or SPREAD * was)
+  transfer = new_ranks == 1 and duration or transfer -- a lone rank waits for no other
   local now = was > 0 and transfer * time / was or time
   if time ~= was then
     now = now * self:factor()

@@ -161,7 +161,8 @@ static void sort_results(struct dd_results *results)
               compare_results);
 }
 
-/* A skipped rule stays a candidate, since another may give it something to do. */
+/* A skipped rule stays a candidate, since another may give it something to do. An upper bound is
+ * none: no change to a script is sure to reach it. */
 static enum dd_status combine(struct advisor *advisor, struct dd_error *err)
 {
     struct dd_advice *advice = advisor->advice;
@@ -169,11 +170,14 @@ static enum dd_status combine(struct advisor *advisor, struct dd_error *err)
     struct dd_scenario *candidates = dd_allocate(count, sizeof *candidates);
     if (!candidates)
         return dd_fail_memory(err);
-    for (int32_t i = 0; i < count; i++)
-        candidates[i] = i < ranked ? advice->ranked.list.at[i].forecast.scenario
-                                   : advice->skipped.list.at[i - ranked].forecast.scenario;
+    int32_t kept = 0;
+    for (int32_t i = 0; i < count; i++) {
+        candidates[kept] = i < ranked ? advice->ranked.list.at[i].forecast.scenario
+                                      : advice->skipped.list.at[i - ranked].forecast.scenario;
+        kept += strcmp(candidates[kept].parts.at[0].rule->role, "upper-bound") != 0;
+    }
     enum dd_status status =
-        dd_combination_find(advisor->study, candidates, count, &advice->best, err);
+        dd_combination_find(advisor->study, candidates, kept, &advice->best, err);
     free(candidates);
     return status || advice->best.parts.count < 2 ? status : rank(advisor, &advice->best, err);
 }

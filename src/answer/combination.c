@@ -43,11 +43,15 @@ double dd_scenario_step_ns(const struct dd_graph *loop, const struct dd_scenario
     return simulate_edit(loop, scenario, false, edited);
 }
 
+static const struct dd_rule *rule_of(const struct search *search, int32_t candidate)
+{
+    return search->candidates[candidate].parts.at[0].rule;
+}
+
 static bool is_spent(const struct search *search, int32_t candidate)
 {
-    const struct dd_rule *rule = search->candidates[candidate].parts.at[0].rule;
     for (int32_t i = 0; i < search->chain.count; i++)
-        if (search->candidates[search->chain.at[i].candidate].parts.at[0].rule == rule)
+        if (rule_of(search, search->chain.at[i].candidate) == rule_of(search, candidate))
             return true;
     return false;
 }
@@ -142,6 +146,28 @@ static enum dd_status try_in_front(struct search *search, struct dd_error *err)
     return DD_OK;
 }
 
+/* The settings that were best when a rule joined may not be so beside the later members, as when
+ * those take away the host time that 16 bits cost. So its other settings are tried in its place. */
+static enum dd_status try_swaps(struct search *search, struct dd_error *err)
+{
+    for (int32_t place = 0; place < search->chain.count; place++) {
+        struct member *member = &search->chain.at[place];
+        for (int32_t i = 0; i < search->count; i++) {
+            int32_t former = member->candidate;
+            if (i == former || rule_of(search, i) != rule_of(search, former))
+                continue;
+            member->candidate = i;
+            double ns;
+            DD_TRY(simulate_chain(search, DD_NONE, &ns, err));
+            if (ns < search->step_ns * (1 - WORTHWHILE))
+                search->step_ns = ns;
+            else
+                member->candidate = former;
+        }
+    }
+    return DD_OK;
+}
+
 /* Drops the members that the step can do without. */
 static enum dd_status prune(struct search *search, struct dd_error *err)
 {
@@ -168,6 +194,8 @@ enum dd_status dd_combination_find(const struct dd_study *study,
                             .count = count,
                             .step_ns = study->baseline.outcome.step_ns};
     enum dd_status status = grow(&search) ? try_in_front(&search, err) : dd_fail_memory(err);
+    if (!status)
+        status = try_swaps(&search, err);
     if (!status)
         status = prune(&search, err);
     if (!status)

@@ -54,9 +54,13 @@ static void write_ranking(struct dd_page *page, const struct dd_advice *advice)
         const struct dd_prediction *prediction = &result->forecast.prediction;
         if (result->error.status)
             continue;
-        dd_table_cell(&table, "%s",
-                      result->forecast.scenario.parts.count > 1 ? "(the combination above)"
-                                                                : result->forecast.text);
+        const struct dd_scenario *scenario = &result->forecast.scenario;
+        if (scenario->parts.count > 1)
+            dd_table_cell(&table, "(the combination above)");
+        else
+            dd_table_cell(&table, "%s%s", result->forecast.text,
+                          strcmp(scenario->parts.at[0].rule->role, "upper-bound") ? ""
+                                                                                  : " (at most)");
         dd_table_cell(&table, "%.2fx", prediction->speedup);
         dd_table_cell(&table, "%s", DD_TIME(prediction->outcome.step_ns));
         add_range(&table, prediction);

@@ -42,6 +42,15 @@ void dd_text_bounds(struct dd_page *page, const struct dd_outcome *before,
                     dd_resource_phrases[was], dd_resource_phrases[is]);
 }
 
+static bool holds_overhead(const struct dd_forecast *forecast)
+{
+    for (int32_t i = 0; i < forecast->scenario.parts.count; i++)
+        if (!strcmp(forecast->scenario.parts.at[i].rule->role, "profiler-overhead"))
+            return false;
+    return forecast->prediction.outcome.gpu_busy_ns > 0 &&
+           dd_outcome_bound(&forecast->prediction.outcome) == DD_RESOURCE_HOST;
+}
+
 static void write_lead(struct dd_page *page, const struct dd_outcome *before,
                        const struct dd_forecast *forecast)
 {
@@ -66,6 +75,10 @@ static void write_lead(struct dd_page *page, const struct dd_outcome *before,
             page, 0, "Scaling efficiency: each GPU has %s%% of a traced GPU's throughput.",
             dd_show_quantity(DD_QUANTITY_NUMBER, 100 * prediction->scaling_efficiency).text);
     dd_text_bounds(page, before, after);
+    if (forecast->changed && holds_overhead(forecast))
+        dd_page_say(page, 0,
+                    "The profiler slows the host, and may be the cause: name no-profiler first to "
+                    "take its overhead out.");
 }
 
 static void write_changes(struct dd_page *page, const struct dd_forecast *forecast)

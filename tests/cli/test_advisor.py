@@ -80,6 +80,24 @@ def test_one_parameter_set_of_a_rule_is_combined(advise, generate):
     assert answer["scenario"] == "tuned by=1.5"
 
 
+def test_a_rules_settings_are_chosen_again_beside_the_others(advise, generate):
+    header = 'advise = { "by=1.2", "by=1.1" }, parameters = { by = { default = 1 } },'
+    tuned = scaling("gpu", "params.by") + ' graph:set("by", params.by)'
+    later = 'if not graph:get("by") then return graph:does_not_apply("not yet") end '
+    later += scaling("gpu", 'graph:get("by") < 1.15 and 1.5 or 1.1')
+    assert (
+        advise(generate(), tuned=(header, tuned), later=later)["scenario"] == "tuned by=1.1 later"
+    )
+
+
+def test_an_upper_bound_is_ranked_but_not_combined(advise, generate):
+    bound = ('advise = { "" }, role = "upper-bound",', scaling("gpu", 1.5))
+    answer = advise(generate(), bound=bound, real=scaling("gpu", 1.2))
+    assert scenarios(answer["results"]) == ["bound", "real"]
+    assert answer["scenario"] == "real"
+    assert "bound (at most)" in advise(generate(), text=True, bound=bound)
+
+
 def test_other_groups_refusals_and_faults_do_not_rank(advise, generate):
     rules = {
         "bigger": ('advise = { "" }, group = "job",', scaling("gpu", 2)),
