@@ -127,13 +127,15 @@ local WIDE_ON_GPU = { "softmax", "Softmax", "::pow", "::sum", "::exp", "::log", 
 local NORMS = { "layer_norm", "group_norm", "rms_norm", "LayerNorm", "GroupNorm", "::rsqrt" }
 local WITH_INTEGERS = { "max_pool", "::dropout", "::topk" }
 
+-- Many buffers share few names, so each list keeps its verdicts under those names.
 local function is_one_of(name, parts)
-  for _, part in ipairs(parts) do
-    if name:find(part, 1, true) then
-      return true
+  if parts[name] == nil then
+    parts[name] = false
+    for _, part in ipairs(parts) do
+      parts[name] = parts[name] or name:find(part, 1, true) ~= nil
     end
   end
-  return false
+  return parts[name]
 end
 
 -- Attention with dropout has no fused form on a CPU, and its plain form computes in fp32.
