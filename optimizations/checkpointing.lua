@@ -89,7 +89,7 @@ local function apply(graph, params)
   then
     return graph:already_applied("backward already runs forward operators again")
   end
-  graph:simulate()
+  local peak = graph:simulate().peak_memory
   local keys = params.layer and matching(graph, params.layer)
     or passes.leaves(graph, function(count)
       return params.every or math.max(math.floor(math.sqrt(count) + 0.5), 1)
@@ -108,10 +108,16 @@ local function apply(graph, params)
       what .. " saves more than its input; daydream-explain --by " .. "layer lists them"
     )
   end
+  if graph:peak_memory() >= peak then
+    local text = "checkpointing does not lower the peak: the stretches are too large, as a "
+      .. "compiled model is, or the peak holds few activations"
+    graph:warn("no_memory_saved", text)
+  end
   graph:set("checkpointing", 1)
   graph:note(
-    ("%d stretches of forward run again in backward, for %s a step"):format(
-      count // #all,
+    ("%s again in backward, for %s a step"):format(
+      count // #all == 1 and "one stretch of forward runs"
+        or ("%d stretches of forward run"):format(count // #all),
       show(time / #all, "time")
     )
   )

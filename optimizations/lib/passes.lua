@@ -171,12 +171,31 @@ function passes.suspend(graph, buffer, from, to)
   graph:put_buffer(buffer)
 end
 
+-- Whether any backward work is known to be that of a forward operator or layer.
+local function is_linked(graph)
+  local forward = {}
+  for _, task in ipairs(graph:select { phase = "forward" }) do
+    forward[task.layer_id or -1] = task.layer_id
+  end
+  for _, task in ipairs(graph:select { phase = "backward" }) do
+    if task.twin or forward[task.layer_id or -1] then
+      return true
+    end
+  end
+  return false
+end
+
 -- Whether the graph has a backward pass to save memory for. Says so, if not.
 function passes.trains(graph, name)
   if #graph:select { phase = "backward" } == 0 then
     graph:does_not_apply("the step has no backward pass, so nothing is saved for one")
   elseif graph:get(name) then
     graph:already_applied("an earlier rule did the same")
+  elseif not is_linked(graph) then
+    graph:cannot_answer(
+      "the trace has no sequence numbers to tie backward work to its forward operators: record "
+        .. "with daydream-profile, or with a current torch.profiler"
+    )
   else
     return true
   end

@@ -205,3 +205,14 @@ def test_a_cpus_plain_attention_stays_in_fp32(daydream, tmp_path, form, expected
     operators = [outer, (f"aten::_scaled_dot_product_{form}", 20, 200), BACKWARD]
     path = host_trace(tmp_path, operators, [(50, 64, 4096), (600, 64, -4096)])
     assert peak(daydream, path, "amp") == expected
+
+
+def test_checkpointing_the_whole_model_is_said_to_save_nothing(daydream, trace):
+    assert "no_memory_saved" in codes(daydream.json("whatif", trace, "checkpointing every=1000"))
+    assert "no_memory_saved" not in codes(daydream.json("whatif", trace, "checkpointing"))
+
+
+@pytest.mark.parametrize("rule", ["checkpointing", "vdnn", "gist"])
+def test_unlinked_backward_work_is_refused_with_its_cause(daydream, corpus, rule):
+    old = corpus / "kineto" / "resnet50-2021-autograd"
+    assert "sequence numbers" in daydream.run("whatif", old, rule, status=3).stderr
