@@ -4,6 +4,7 @@
 #include "suite.h"
 
 #include <igraph.h>
+#include <math.h>
 
 enum {
     HOST,
