@@ -138,9 +138,10 @@ def test_compiling_gives_the_same_graphs(record, tmp_path, words):
     assert trace.steps() == WINDOW and trace.events("cpu_op", "CompiledFunctionBackward")
 
 
-def test_two_optimizers_make_one_step(record, tmp_path):
-    record("--optimizers", "2", options=["--skip", "1", "--record", "3"])
+def test_two_optimizers_make_one_step_and_frozen_objects_are_found(record, tmp_path):
+    record("--optimizers=2", "--fault=freeze", "--at=0", options=["--skip", "1", "--record", "3"])
     trace = Trace(tmp_path)
+    assert len(trace.root["daydream"]["parameters"]) == 10
     assert trace.steps() == [1, 2, 3]
     assert len(trace.events("python_function", "nn.Module: head")) == 3
 

@@ -56,6 +56,8 @@ def go_wrong(fault):
         ctypes.string_at(0)
     elif fault == "collect":
         gc.collect()
+    elif fault == "freeze":
+        gc.freeze()
     elif fault == "profile":
         with torch.profiler.profile() as profiler:
             torch.ones(2).sum()

@@ -20,7 +20,12 @@ _LIBRARIES = "torch", "torchvision", "transformers", "accelerate", "lightning", 
 
 def live(*kinds: type) -> list[Any]:
     """Asks type(), because isinstance() would wake lazy proxies."""
-    return [item for item in gc.get_objects() if issubclass(type(item), kinds)]
+    objects = gc.get_objects()
+    if not any(item is torch.nn.Module for item in objects):  # The script called gc.freeze().
+        gc.unfreeze()
+        objects = gc.get_objects()
+        gc.freeze()
+    return [item for item in objects if issubclass(type(item), kinds)]
 
 
 def _children(module: Any) -> dict[str, Any]:
