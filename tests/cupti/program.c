@@ -172,6 +172,7 @@ static void lose_records(void)
     scripted_kernel((struct scripted_work){0, 0, launch.correlation, COMPUTE, 0}, "untimed");
     scripted_kernel((struct scripted_work){now_ns, 1, launch.correlation, COMPUTE, 0}, "reversed");
     scripted_drop(40);
+    scripted_call(DRIVER(cuInit), 0, now_ns); /* older than the tracing, so not counted */
 }
 
 /* With no communicator the call fails, but only after it has opened its range. */

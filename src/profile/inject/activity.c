@@ -136,7 +136,8 @@ static void add_call(const CUpti_ActivityAPI *call)
     for (size_t i = 0; i < DD_COUNT_OF(muted); i++)
         if (muted[i].kind == call->kind && muted[i].id == call->cbid)
             return;
-    if (call->threadId == (uint32_t)own_thread)
+    /* A call with only an end was under way as tracing began, and is no loss. */
+    if (call->threadId == (uint32_t)own_thread || (!call->start && call->end))
         return;
     dd_api.cuptiGetCallbackName(
         is_driver ? CUPTI_CB_DOMAIN_DRIVER_API : CUPTI_CB_DOMAIN_RUNTIME_API, call->cbid, &name);
