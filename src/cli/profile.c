@@ -66,6 +66,22 @@ static enum dd_status read_window(const struct dd_options *options, struct dd_jo
     return DD_OK;
 }
 
+static bool is_assignment(const char *word)
+{
+    size_t length = strspn(word, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_");
+    return length && word[length] == '=';
+}
+
+/* Takes leading NAME=VALUE words as a shell does. Leaves no command if there is nothing else. */
+static enum dd_status export_assignments(struct dd_job *job, struct dd_error *err)
+{
+    for (; job->command && is_assignment(*job->command);
+         job->command = job->command[1] ? job->command + 1 : NULL)
+        if (putenv(*job->command))
+            return dd_fail_memory(err);
+    return DD_OK;
+}
+
 /* Ends as the command did, by the same signal too, but leaves no core of our own. */
 static _Noreturn void end_like(int wait_status)
 {
@@ -95,6 +111,7 @@ static enum dd_status run(const struct dd_options *options, struct dd_error *err
         return dd_fail(err, DD_BAD_INPUT, "--recover takes no command; name the folder with -o");
     if (options->recover)
         return dd_job_recover(&job, err);
+    DD_TRY(export_assignments(&job, err));
     if (!job.command)
         return dd_fail(err, DD_BAD_INPUT,
                        "no command to record; try daydream-profile -o run/ -- python train.py");

@@ -146,10 +146,11 @@ enum dd_status dd_folder_write(const char *directory, const struct dd_recording 
     const struct dd_record *process = dd_spool_next(&recording->spool, DD_RECORD_PROCESS, NULL);
     int64_t rank = dd_record_value(process, DD_PROCESS_RANK);
     int64_t pid = dd_record_value(process, DD_PROCESS_PID);
+    const char *slash = *directory && directory[strlen(directory) - 1] == '/' ? "" : "/";
     char partial[PATH_MAX], other[PATH_MAX];
     if (!dd_path_format(partial, "%s/.partial-%" PRId64 "-%" PRId64, directory, rank, pid) ||
-        !dd_path_format(other, "%s/process-%" PRId64, directory, pid) ||
-        !dd_path_format(path, "%s/rank-%" PRId64 ".json.gz", directory, rank))
+        !dd_path_format(other, "%s%sprocess-%" PRId64, directory, slash, pid) ||
+        !dd_path_format(path, "%s%srank-%" PRId64 ".json.gz", directory, slash, rank))
         return dd_fail(err, DD_BAD_INPUT, "%s", strerror(errno));
 
     enum dd_status status = write_file(partial, recording, summary, err);

@@ -204,7 +204,8 @@ static void say_summary(const struct watcher *watcher)
     } else {
         job->say("no trace was written: no process%s took a PyTorch optimizer step or used CUDA "
                  "without PyTorch. To record a script that has no optimizer, pass --skip 0. "
-                 "Python's -I, -E and -S keep the hooks out",
+                 "Python's -I, -E and -S keep the hooks out, and so does a wrapper that replaces "
+                 "PYTHONPATH: have it add to the value instead",
                  job->ranks ? " of the chosen --ranks" : "");
     }
 }

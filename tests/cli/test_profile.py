@@ -54,6 +54,16 @@ def test_the_users_sitecustomize_still_runs(daydream, tmp_path):
     assert daydream.run("profile", *words, env={"PYTHONPATH": tmp_path}).stdout == "True\n"
 
 
+def test_variables_may_be_set_before_the_command(daydream, tmp_path):
+    words = "-o", tmp_path, "--", "PYTHONPATH=mine", "GPUS=0,1", "printenv", "PYTHONPATH", "GPUS"
+    assert daydream.run("profile", *words).stdout.endswith("/python:mine\n0,1\n")
+
+
+def test_a_wrapper_that_replaces_the_python_path_is_named(daydream, tmp_path):
+    words = "-o", tmp_path, "sh", "-c", f"PYTHONPATH=. {sys.executable} -c pass"
+    assert "a wrapper that replaces PYTHONPATH" in daydream.run("profile", *words).stderr
+
+
 def test_an_earlier_recording_is_kept(daydream, tmp_path):
     earlier = tmp_path / "rank-3.json.gz"
     earlier.write_text("earlier")
@@ -77,6 +87,7 @@ def test_another_profilers_injection_is_left_alone(daydream, tmp_path):
     [
         ([], "no command to record"),
         (["--"], "no command to record"),
+        (["GPUS=0"], "no command to record"),
         (["./absent"], "cannot run './absent'"),
         (["--record", "0", "true"], "1 step or more"),
         (["--skip", "ten", "true"], "whole number"),

@@ -128,7 +128,8 @@ def test_ranks_share_a_folder_and_replace_only_when_asked(record, tmp_path):
 
 def test_a_second_process_of_one_rank_is_set_aside(daydream, scripted, tmp_path):
     program = scripted[0] / "program"
-    daydream.run("profile", "-o", tmp_path, "sh", "-c", f"{program}; {program}", env=scripted[1])
+    words = "-o", f"{tmp_path}/", "sh", "-c", f"{program}; {program}"
+    assert f"wrote {tmp_path}/rank-0" in daydream.run("profile", *words, env=scripted[1]).stderr
     assert len(list(tmp_path.glob("process-*/rank-0.json.gz"))) == 1
     check_answers(daydream, tmp_path)
 
