@@ -9,8 +9,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const size_t LARGEST_FILE = 1 << 20;
-
 struct advisor {
     struct dd_advice *advice;
     const struct dd_study *study;
@@ -132,13 +130,10 @@ static enum dd_status add_ceiling(struct advisor *advisor, const cJSON *entry, s
 
 static enum dd_status add_ceilings(struct advisor *advisor, struct dd_error *err)
 {
-    char path[PATH_MAX], *text;
+    char path[PATH_MAX];
     DD_TRY(dd_path_shipped("data/ceilings.json", path, err));
-    DD_TRY(dd_file_read(path, LARGEST_FILE, &text, NULL, err));
-    cJSON *ceilings = dd_parse_json(text, NULL);
-    free(text);
-    if (!ceilings)
-        return dd_fail(err, DD_BAD_INPUT, "%s is not JSON; install Daydream again", path);
+    cJSON *ceilings;
+    DD_TRY(dd_parse_json_file(path, &ceilings, err));
     enum dd_status status = DD_OK;
     for (int i = 0; !status && i < cJSON_GetArraySize(ceilings); i++)
         status = add_ceiling(advisor, cJSON_GetArrayItem(ceilings, i), err);

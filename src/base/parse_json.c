@@ -1,7 +1,14 @@
 #include "base/parse_json.h"
 
+#include "base/paths.h"
+#include "base/text.h"
+
 #include <pthread.h>
-#include <stdbool.h>
+#include <stdlib.h>
+
+enum {
+    LARGEST_FILE = 4 << 20
+};
 
 cJSON *dd_parse_json(const char *text, const char **stop)
 {
@@ -11,4 +18,19 @@ cJSON *dd_parse_json(const char *text, const char **stop)
     cJSON *root = cJSON_ParseWithOpts(text, stop, true);
     pthread_mutex_unlock(&lock);
     return root;
+}
+
+enum dd_status dd_parse_json_file(const char *path, cJSON **root, struct dd_error *err)
+{
+    char *text;
+    DD_TRY(dd_file_read(path, LARGEST_FILE, &text, NULL, err));
+    const char *stop = text;
+    *root = dd_parse_json(text, &stop);
+    int line = dd_line_at(text, stop);
+    free(text);
+    if (!*root)
+        return dd_fail(err, DD_BAD_INPUT,
+                       "%s:%d: not valid JSON: look for a stray or missing comma, quote or bracket",
+                       path, line);
+    return DD_OK;
 }

@@ -2,9 +2,14 @@
 #ifndef DD_BASE_PARSE_JSON_H
 #define DD_BASE_PARSE_JSON_H
 
+#include "base/error.h"
+
 #include <cJSON.h>
 
 /* NULL for text that is not one JSON value, and then `*stop`, if asked for, is near the fault. */
 cJSON *dd_parse_json(const char *text, const char **stop);
+
+/* A data file's value, for the caller to delete. */
+enum dd_status dd_parse_json_file(const char *path, cJSON **root, struct dd_error *err);
 
 #endif

@@ -75,3 +75,11 @@ int dd_word_index(const char *const *words, const char *word)
             return i;
     return -1;
 }
+
+int dd_line_at(const char *text, const char *place)
+{
+    int line = 1;
+    for (; text < place; text++)
+        line += *text == '\n' || (*text == '\r' && text[1] != '\n');
+    return line;
+}

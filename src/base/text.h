@@ -1,4 +1,4 @@
-/* Spelling suggestions and word lists for error messages. */
+/* Spelling suggestions, word lists and line numbers for error messages. */
 #ifndef DD_BASE_TEXT_H
 #define DD_BASE_TEXT_H
 
@@ -22,5 +22,8 @@ void dd_list_append(char *list, size_t size, const char *word);
 
 /* The index of `word` in the NULL-terminated `words`, or -1. */
 int dd_word_index(const char *const *words, const char *word);
+
+/* The line of `text`, counted from 1, that holds `place`. A line ends with LF, CRLF or CR. */
+int dd_line_at(const char *text, const char *place);
 
 #endif

@@ -13,10 +13,6 @@
 #include <strings.h>
 #include <unistd.h>
 
-enum {
-    MOST_BYTES = 1 << 20
-};
-
 /* One entry of a data file, for messages. */
 struct place {
     const char *path;
@@ -30,20 +26,11 @@ typedef enum dd_status visit_entry(const struct place *place, void *context);
 static enum dd_status visit_file(const char *path, const char *section, visit_entry *visit,
                                  void *context, struct dd_error *err)
 {
-    char *text;
-    DD_TRY(dd_file_read(path, MOST_BYTES, &text, NULL, err));
-    const char *end = text;
-    cJSON *root = dd_parse_json(text, &end);
-    int line = 1;
-    for (const char *at = text; !root && at < end; at++)
-        line += *at == '\n';
-    free(text);
+    cJSON *root;
+    DD_TRY(dd_parse_json_file(path, &root, err));
     const cJSON *entries = cJSON_GetObjectItemCaseSensitive(root, section);
     enum dd_status status = DD_OK;
-    if (!root)
-        status =
-            dd_fail(err, DD_BAD_INPUT, "%s:%d: this is not valid JSON: correct it", path, line);
-    else if (!cJSON_IsObject(root) || (entries && !cJSON_IsObject(entries)))
+    if (!cJSON_IsObject(root) || (entries && !cJSON_IsObject(entries)))
         status = dd_fail(err, DD_BAD_INPUT, "%s must be an object like {\"%s\": {\"NAME\": {...}}}",
                          path, section);
     for (const cJSON *at = entries ? entries->child : NULL; at && status == DD_OK; at = at->next)

@@ -10,10 +10,6 @@
 #include <string.h>
 #include <unistd.h>
 
-enum {
-    LARGEST_FILE = 4 << 20
-};
-
 double dd_member_number(const cJSON *object, const char *key, double otherwise)
 {
     const cJSON *member = cJSON_GetObjectItemCaseSensitive(object, key);
@@ -46,16 +42,8 @@ const cJSON *dd_hardware_architecture(const struct dd_hardware *hardware, const 
 static enum dd_status read_list(struct dd_hardware *hardware, const char *path, const char *key,
                                 const cJSON **list, struct dd_error *err)
 {
-    char *text;
-    const char *end = NULL;
-    DD_TRY(dd_file_read(path, LARGEST_FILE, &text, NULL, err));
-    cJSON *root = dd_parse_json(text, &end);
-    int line = 1;
-    for (const char *at = text; !root && at < end; at++)
-        line += *at == '\n';
-    free(text);
-    if (!root)
-        return dd_fail(err, DD_BAD_INPUT, "%s:%d: this is not valid JSON", path, line);
+    cJSON *root;
+    DD_TRY(dd_parse_json_file(path, &root, err));
     if (!dd_array_push(hardware->files, root)) {
         cJSON_Delete(root);
         return dd_fail_memory(err);

@@ -1,5 +1,6 @@
 /* Reads what a rule file declares. */
 #include "base/paths.h"
+#include "base/text.h"
 #include "rules/bind.h"
 
 #include <math.h>
@@ -14,10 +15,8 @@ enum {
 static void point_at(lua_State *lua, const struct dd_rule *rule, const char *key)
 {
     const char *found = strstr(rule->source, key);
-    int line = 1;
-    for (const char *at = rule->source; found && at < found; at++)
-        line += *at == '\n';
-    dd_sandbox_of(lua)->place = (struct dd_place){rule->path, line};
+    dd_sandbox_of(lua)->place =
+        (struct dd_place){rule->path, found ? dd_line_at(rule->source, found) : 1};
 }
 
 static const char *keep(lua_State *lua, struct dd_rule *rule, const char *text)

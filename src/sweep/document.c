@@ -12,14 +12,6 @@ static const size_t LARGEST_FILE = (size_t)1 << 30;
 
 #define BLANKS " \t\r\n"
 
-static int line_at(const char *text, const char *place)
-{
-    int line = 1;
-    for (; text < place; text++)
-        line += *text == '\n' || (*text == '\r' && text[1] != '\n');
-    return line;
-}
-
 /* cJSON keeps no places, but its items stand in the order of the text. So an item is found by
  * counting the strings, keys included, up to its own. True once `item` is reached. */
 static bool count_strings(const cJSON *node, const cJSON *item, int *count)
@@ -53,7 +45,7 @@ static int line_of(const struct dd_document *document, const cJSON *item)
             at += 1 + (at[0] == '\\' && at[1]);
         at += *at != '\0';
     }
-    return line_at(text, place);
+    return dd_line_at(text, place);
 }
 
 enum dd_status dd_document_locate(const struct dd_document *document, const cJSON *item,
@@ -101,7 +93,7 @@ static enum dd_status parse(struct dd_document *document, size_t length,
     if (cJSON_IsObject(document->root))
         return DD_OK;
     return dd_fail(err, DD_BAD_INPUT, "%s:%d: a %s is a JSON object, and this is not: %s",
-                   document->path, line_at(text, stop), format->name, guess_fault(text, stop));
+                   document->path, dd_line_at(text, stop), format->name, guess_fault(text, stop));
 }
 
 static enum dd_status check_format(const struct dd_document *document,

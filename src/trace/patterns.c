@@ -14,7 +14,6 @@
 #define FILE_NAME "kernel-classes.json"
 
 enum {
-    LARGEST_FILE = 4 << 20,
     LONGEST_PATTERN = 1024,
     TRIPLE_BITS = 12,
 };
@@ -203,20 +202,10 @@ static enum dd_status read_sections(struct dd_patterns *patterns, const char *pa
 static enum dd_status read_file(struct dd_patterns *patterns, const char *path,
                                 struct dd_error *err)
 {
-    char *text;
-    const char *end = NULL;
-    DD_TRY(dd_file_read(path, LARGEST_FILE, &text, NULL, err));
-    cJSON *root = dd_parse_json(text, &end);
-    int line = 1;
-    for (const char *at = text; !root && end && at < end; at++)
-        line += *at == '\n';
-    enum dd_status status = root ? read_sections(patterns, path, root, err)
-                                 : dd_fail(err, DD_BAD_INPUT,
-                                           "%s:%d: not valid JSON: look for a stray or missing "
-                                           "comma, quote or bracket",
-                                           path, line);
+    cJSON *root;
+    DD_TRY(dd_parse_json_file(path, &root, err));
+    enum dd_status status = read_sections(patterns, path, root, err);
     cJSON_Delete(root);
-    free(text);
     return status;
 }
 

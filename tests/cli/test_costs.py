@@ -71,7 +71,7 @@ def test_a_user_describes_a_gpu(daydream, tmp_path):
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        ('{"gpus": [\n{,}]}', "gpus.json:2: this is not valid JSON"),
+        ('{"gpus": [\n{,}]}', "gpus.json:2: not valid JSON"),
         ("[]", 'a list "gpus"'),
         (json.dumps({"gpus": [MINE | {"memory_gbps": 1}]}), "did you mean 'memory_gb"),
         (json.dumps({"gpus": [MINE | {"processors": "many"}]}), '"processors" must be a number'),
