@@ -90,7 +90,8 @@ static enum dd_status ask(const struct dd_options *options, struct dd_catalogue 
     DD_TRY(dd_arguments_divide(catalogue, options->arguments.at, options->arguments.count, &path,
                                &question->words, err));
     DD_TRY(dd_scenario_add_words(&question->scenario, catalogue, &question->words, err));
-    bool advise = !question->scenario.parts.count;
+    /* An empty argument is the scenario that changes nothing, as in a sweep's plain row. */
+    bool advise = options->arguments.count == 1;
     if (advise && options->against)
         return dd_fail(err, DD_BAD_INPUT,
                        "--against needs the optimizations that the other run has; to compare two "

@@ -122,3 +122,9 @@ def test_all_that_a_rule_says_is_reported(daydream, generate, tmp_path):
     assert re.search(r"node rate +50\.0 GB/s", text)
     for said in ("./bigger.lua large=VALUE", "made \\x1b[2J bigger", "only a sketch"):
         assert said in text
+
+
+def test_the_empty_scenario_changes_nothing(daydream, generate):
+    answer = daydream.json("whatif", generate(layers=1).path, "")
+    assert (answer["scenario"], answer["prediction"]["speedup"]) == ("", 1)
+    assert "results" not in answer
