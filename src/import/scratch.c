@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,8 +11,47 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+/* Starts a program that prints nothing and reads `input`, or nothing for -1. 0 if it cannot. */
+static pid_t start(char *const arguments[], int input, const posix_spawnattr_t *attributes)
+{
+    posix_spawn_file_actions_t actions;
+    if (posix_spawn_file_actions_init(&actions))
+        return 0;
+    if (input >= 0)
+        posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
+    for (int descriptor = input >= 0; descriptor <= STDERR_FILENO; descriptor++)
+        posix_spawn_file_actions_addopen(&actions, descriptor, "/dev/null", O_RDWR, 0);
+    pid_t child = 0;
+    if (posix_spawnp(&child, arguments[0], &actions, attributes, arguments, environ))
+        child = 0;
+    posix_spawn_file_actions_destroy(&actions);
+    return child;
+}
+
+/* A signal handler would need global state, and would miss SIGKILL. So a process in a group of its
+ * own, out of Ctrl-C's reach, waits for the end of a pipe that only we hold open. */
+static void start_janitor(struct dd_scratch *scratch)
+{
+    posix_spawnattr_t attributes;
+    if (posix_spawnattr_init(&attributes))
+        return;
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+    int ends[2];
+    if (!pipe2(ends, O_CLOEXEC)) {
+        char *arguments[] = {"/bin/sh", "-c", "read -r _; command -p rm -rf -- \"$0\"",
+                             scratch->folder, NULL};
+        scratch->janitor = start(arguments, ends[0], &attributes);
+        scratch->lifeline = ends[1];
+        close(ends[0]);
+        if (!scratch->janitor)
+            close(ends[1]);
+    }
+    posix_spawnattr_destroy(&attributes);
+}
+
 enum dd_status dd_scratch_create(struct dd_scratch *scratch, struct dd_error *err)
 {
+    *scratch = (struct dd_scratch){0};
     const char *parent = getenv("TMPDIR");
     parent = parent && *parent ? parent : "/tmp";
     snprintf(scratch->folder, sizeof scratch->folder, "%s/daydream-XXXXXX", parent);
@@ -20,18 +60,29 @@ enum dd_status dd_scratch_create(struct dd_scratch *scratch, struct dd_error *er
                        parent, strerror(errno));
     snprintf(scratch->database, sizeof scratch->database, "%s/trace.sqlite", scratch->folder);
     snprintf(scratch->report, sizeof scratch->report, "%s/trace.nsys-rep", scratch->folder);
+    start_janitor(scratch);
     return DD_OK;
 }
 
-void dd_scratch_remove(const struct dd_scratch *scratch)
+static void remove_folder(const char *path)
 {
-    DIR *folder = opendir(scratch->folder);
+    DIR *folder = opendir(path);
     if (!folder)
         return;
     for (const struct dirent *entry; (entry = readdir(folder));)
         unlinkat(dirfd(folder), entry->d_name, 0);
     closedir(folder);
-    rmdir(scratch->folder);
+    rmdir(path);
+}
+
+void dd_scratch_remove(const struct dd_scratch *scratch)
+{
+    remove_folder(scratch->folder);
+    if (!scratch->janitor)
+        return;
+    kill(scratch->janitor, SIGKILL);
+    (void)TEMP_FAILURE_RETRY(waitpid(scratch->janitor, NULL, 0));
+    close(scratch->lifeline);
 }
 
 static enum dd_status fail_writing(const struct dd_source *source, const char *path,
@@ -70,16 +121,10 @@ enum dd_status dd_scratch_save(struct dd_source *source, const char *path, struc
 /* Runs a program silently, with no shell. Gives its wait status, or -1 if it did not start. */
 static int run(char *const arguments[])
 {
-    posix_spawn_file_actions_t actions;
-    if (posix_spawn_file_actions_init(&actions))
-        return -1;
-    for (int descriptor = STDIN_FILENO; descriptor <= STDERR_FILENO; descriptor++)
-        posix_spawn_file_actions_addopen(&actions, descriptor, "/dev/null", O_RDWR, 0);
-    pid_t child = 0;
+    pid_t child = start(arguments, -1, NULL);
     int status = -1;
-    if (!posix_spawnp(&child, arguments[0], &actions, NULL, arguments, environ))
+    if (child)
         (void)TEMP_FAILURE_RETRY(waitpid(child, &status, 0));
-    posix_spawn_file_actions_destroy(&actions);
     return status;
 }
 

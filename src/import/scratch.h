@@ -5,13 +5,16 @@
 #include "import/source.h"
 
 #include <limits.h>
+#include <sys/types.h>
 
 struct dd_scratch {
     char folder[PATH_MAX - 32];
     char database[PATH_MAX], report[PATH_MAX]; /* paths inside it */
+    pid_t janitor; /* removes it if `lifeline` closes first; 0 if none could start */
+    int lifeline;
 };
 
-/* Under TMPDIR. Call dd_scratch_remove if this succeeds. */
+/* Under TMPDIR. Call dd_scratch_remove if this succeeds. It also goes if a signal ends us. */
 enum dd_status dd_scratch_create(struct dd_scratch *scratch, struct dd_error *err);
 void dd_scratch_remove(const struct dd_scratch *scratch);
 

@@ -4,8 +4,10 @@ import gzip
 import json
 import os
 import resource
+import signal
 import sqlite3
 import subprocess
+import time
 
 import pytest
 from trace_files import dump, load, write
@@ -106,6 +108,29 @@ def test_nsys_that_fails(daydream, tmp_path):
     report = write(tmp_path, REPORT, "run.nsys-rep")
     assert "failed on it" in refusal(daydream, report, env=fake_nsys(tmp_path, "exit 1"))
     assert not list((tmp_path / "scratch").iterdir())
+
+
+def comes_true(condition):
+    deadline = time.monotonic() + 30
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return condition()
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_a_half_unpacked_database_goes_when_the_job_is_killed(daydream, tmp_path, ending):
+    with subprocess.Popen(
+        [daydream.path("explain"), "-"],
+        stdin=subprocess.PIPE,
+        env={**os.environ, "TMPDIR": str(tmp_path)},
+        start_new_session=True,
+    ) as job:
+        job.stdin.write(b"SQLite format 3\0".ljust(2**20))
+        job.stdin.flush()
+        assert comes_true(lambda: list(tmp_path.glob("*/trace.sqlite")))
+        os.killpg(job.pid, ending)
+        assert job.wait() == -ending
+    assert comes_true(lambda: not list(tmp_path.iterdir()))
 
 
 def events(*parts):
