@@ -55,7 +55,7 @@ enum dd_status dd_reader_load_strings(struct dd_database_reader *reader, const c
     return DD_OK;
 }
 
-struct dd_database_string *dd_reader_string(struct dd_database_reader *reader, int64_t id)
+static struct dd_database_string *find_string(struct dd_database_reader *reader, int64_t id)
 {
     if (!reader->strings.count)
         return NULL;
@@ -68,7 +68,7 @@ struct dd_database_string *dd_reader_string(struct dd_database_reader *reader, i
 
 const char *dd_reader_text(struct dd_database_reader *reader, int64_t id)
 {
-    const struct dd_database_string *string = dd_reader_string(reader, id);
+    const struct dd_database_string *string = find_string(reader, id);
     return string ? dd_names_text(&reader->texts, string->text) : NULL;
 }
 
@@ -120,7 +120,7 @@ static dd_name intern_clean(struct dd_database_reader *reader, const char *text,
 dd_name dd_reader_symbol(struct dd_database_reader *reader, int64_t id, bool is_call)
 {
     struct dd_names *names = &reader->trace->names;
-    struct dd_database_string *string = dd_reader_string(reader, id);
+    struct dd_database_string *string = find_string(reader, id);
     if (!string || !string->text) {
         reader->flaws[DD_FLAW_NO_NAME]++;
         return dd_names_intern(names, unnamed, strlen(unnamed));
@@ -235,7 +235,7 @@ bool dd_reader_add_call(struct dd_database_reader *reader, struct dd_host_row ro
 static bool find_label(struct dd_database_reader *reader, struct dd_range_text text,
                        struct dd_nvtx_label *label)
 {
-    struct dd_database_string *string = text.text ? NULL : dd_reader_string(reader, text.id);
+    struct dd_database_string *string = text.text ? NULL : find_string(reader, text.id);
     if (string && string->label != DD_NONE) {
         *label = reader->labels.at[string->label];
         return true;

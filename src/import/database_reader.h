@@ -59,7 +59,6 @@ enum dd_status dd_reader_load_strings(struct dd_database_reader *reader, const c
                                       const char *id_column, struct dd_error *err);
 
 /* NULL where the file has no such string. */
-struct dd_database_string *dd_reader_string(struct dd_database_reader *reader, int64_t id);
 const char *dd_reader_text(struct dd_database_reader *reader, int64_t id);
 
 /* The name of a kernel or a call: demangled, with no version. DD_NONE when memory runs out. */

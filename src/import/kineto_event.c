@@ -41,7 +41,6 @@ static const struct spelling argument_keys[] = {
     {"Group size", DD_FIELD_GROUP_SIZE},
     {"Addr", DD_FIELD_ADDRESS},
     {"Total Allocated", DD_FIELD_TOTAL_ALLOCATED},
-    {"Total Reserved", DD_FIELD_TOTAL_RESERVED},
     {"Device Type", DD_FIELD_DEVICE_TYPE},
 };
 

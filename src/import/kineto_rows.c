@@ -301,7 +301,6 @@ static void add_allocation(struct dd_kineto_reader *reader, const struct dd_even
     allocation.device = on_host ? DD_NONE : dd_event_count(event, DD_FIELD_DEVICE);
     allocation.address = dd_event_number(event, DD_FIELD_ADDRESS);
     allocation.total_bytes = dd_event_number(event, DD_FIELD_TOTAL_ALLOCATED);
-    allocation.reserved_bytes = dd_event_number(event, DD_FIELD_TOTAL_RESERVED);
     allocation.lane = thread_of(reader, event);
     dd_kineto_need(reader, dd_array_push(reader->part.trace->allocations, allocation));
 }

@@ -123,7 +123,7 @@ struct dd_sync_record {
 /* An allocation, or with negative bytes a release. */
 struct dd_allocation {
     int64_t time_ns, bytes;
-    int64_t address, total_bytes, reserved_bytes; /* totals are those after the event */
+    int64_t address, total_bytes; /* the total is that after the event */
     int32_t lane;
     int32_t device; /* DD_NONE for host memory */
 };
