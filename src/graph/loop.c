@@ -1,4 +1,4 @@
-/* From the whole trace's graph to a loop of the steps used. */
+/* From the graph as built, for a replay, to a loop of the steps used. */
 #include "graph/buffers.h"
 #include "graph/edit.h"
 #include "graph/work.h"

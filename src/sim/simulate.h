@@ -30,7 +30,7 @@ void dd_schedule_clear(struct dd_schedule *schedule);
 enum dd_status dd_simulate_full_lead(const struct dd_graph *loop, int64_t *start_ns,
                                      int64_t *end_ns, struct dd_error *err);
 
-/* Runs a whole trace's graph once, and measures it as dd_trace_measure does the trace. */
+/* Runs dd_graph_build's graph once, and measures it as dd_trace_measure does the trace. */
 enum dd_status dd_replay(const struct dd_graph *whole, struct dd_step_times *replayed,
                          struct dd_error *err);
 
