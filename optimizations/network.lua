@@ -1,4 +1,5 @@
 local Job = use("job")
+local host = use("host")
 
 return {
   api = 1,
@@ -29,11 +30,10 @@ node for its GPU. Kernels keep the contention that they were traced with.]],
           .. "gpus-per-node= to spread it"
       )
     end
-    local copies = graph.step_count * #graph.ranks
     graph:note(
       ("collectives took %s a step, and take %s"):format(
-        show(time / copies, "time"),
-        show(before.collectives:sum() / copies, "time")
+        host.time(graph, time),
+        host.time(graph, before.collectives:sum())
       )
     )
   end,

@@ -34,7 +34,7 @@ attention.length = { default = 512, above = 0, help = "of unfused attention, wit
 
 -- The family of the kernel for `precision`, and a factor on its time. From Hopper on, PyTorch
 -- takes FlashAttention 2 or cuDNN's faster kernel by its build, so `auto` lies between them.
-function attention.choose(graph, precision, wish)
+local function choose(graph, precision, wish)
   local gpu = graph.gpu
   local narrow = precision ~= "fp32" and precision ~= "tf32"
   if not narrow or wish == "efficient" or gpu.capability < 8 then
@@ -66,7 +66,7 @@ function attention.narrow(graph, tasks, precision, wish)
   local masked = tasks:filter(function(task)
     return has_bias(graph, task)
   end)
-  local family, factor = attention.choose(graph, precision, wish)
+  local family, factor = choose(graph, precision, wish)
   cost.retime(masked, { precision = precision })
   cost.retime(tasks - masked, { precision = precision, name = NAMES[family] })
     :scale { factor = factor }
@@ -193,7 +193,7 @@ function attention.fuse(graph, found, precision, wish)
     local work = one.work
     work.precision = precision or work.precision
     chosen[work.precision] = chosen[work.precision]
-      or { attention.choose(graph, work.precision, wish) }
+      or { choose(graph, work.precision, wish) }
     local family, factor = table.unpack(chosen[work.precision])
     work.family = family
     local time, flops, bytes = cost.kernel(graph.gpu, work)

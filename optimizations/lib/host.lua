@@ -1,4 +1,4 @@
--- What the rules that act on the host have in common.
+-- What the rules that act on the host have in common, and amounts per step for any rule.
 local host = {}
 
 -- An amount over all steps and ranks, as one rank's share of one step.

@@ -80,7 +80,7 @@ function samples.exchanges(graph)
 end
 
 -- The operators of a trace with no GPU that work on samples.
-function samples.cpu_operators(graph)
+local function cpu_operators(graph)
   return graph:select { kind = "host", op = ".", phase = { "forward", "backward" } }
     :except { op = PER_PARAMETER_OPERATORS }
 end
@@ -89,7 +89,7 @@ end
 function samples.resize(graph, growing, factor)
   local doubt = math.min(math.sqrt(math.abs(math.log(factor, 2))), 3) * (factor < 1 and 1.5 or 1)
   if not graph.trace.has_gpu then
-    local operators = samples.cpu_operators(graph):scale { factor = factor, fixed = CPU_DISPATCH }
+    local operators = cpu_operators(graph):scale { factor = factor, fixed = CPU_DISPATCH }
     return kernels.rest_on(graph, operators, "cpu-operators", doubt)
   end
   cost.retime(growing, { samples = factor })

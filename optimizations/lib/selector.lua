@@ -1,4 +1,6 @@
 -- The parameters by which a user picks tasks, for rules that act on any selection.
+local host = use("host")
+
 local selector = {}
 
 local described = {
@@ -47,10 +49,9 @@ end
 
 -- Such as "12 tasks a step, 3.5 ms of work".
 function selector.describe(graph, tasks)
-  local copies = graph.step_count * #graph.ranks
-  local count = show(#tasks / copies, "number")
+  local count = host.count(graph, #tasks)
   local noun = count == "1" and "task" or "tasks"
-  return ("%s %s a step, %s of work"):format(count, noun, show(tasks:sum() / copies, "time"))
+  return ("%s %s a step, %s of work"):format(count, noun, host.time(graph, tasks:sum()))
 end
 
 return selector
