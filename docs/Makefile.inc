@@ -1,26 +1,29 @@
+EXTRA_DIST += docs/accuracy.md
+EXTRA_DIST += docs/architecture.md
+EXTRA_DIST += docs/ci.md
+EXTRA_DIST += docs/costs.md
+EXTRA_DIST += docs/distributed.md
+EXTRA_DIST += docs/limits.md
+EXTRA_DIST += docs/memory.md
 EXTRA_DIST += docs/nsight.md
-EXTRA_DIST += docs/testing.md
+EXTRA_DIST += docs/optimizations
+EXTRA_DIST += docs/paper.md
+EXTRA_DIST += docs/performance.md
 EXTRA_DIST += docs/reading-a-result.md
+EXTRA_DIST += docs/recording.md
+EXTRA_DIST += docs/report.png
+EXTRA_DIST += docs/steps-and-layers.md
+EXTRA_DIST += docs/testing.md
+EXTRA_DIST += docs/traces.md
+EXTRA_DIST += docs/writing-rules.md
+EXTRA_DIST += scripts/write-rule-pages
 
 # A page for each rule file. They are kept in the repository, so that they can be read there.
-EXTRA_DIST += docs/optimizations scripts/write-rule-pages
 rule-pages: all
 	$(srcdir)/scripts/write-rule-pages ./daydream-whatif $(srcdir)/docs/optimizations
 .PHONY: rule-pages
-EXTRA_DIST += docs/costs.md
-EXTRA_DIST += docs/writing-rules.md
-EXTRA_DIST += docs/traces.md
-EXTRA_DIST += docs/steps-and-layers.md
-EXTRA_DIST += docs/architecture.md
-EXTRA_DIST += docs/recording.md
-EXTRA_DIST += docs/distributed.md
-EXTRA_DIST += docs/performance.md
-EXTRA_DIST += docs/accuracy.md
-EXTRA_DIST += docs/memory.md docs/paper.md
-EXTRA_DIST += docs/ci.md
 
 # The README's picture, from a shipped example. It needs Chromium and pngquant.
-EXTRA_DIST += docs/report.png
 screenshot: all
 	cd $(srcdir) && '$(abs_builddir)/daydream-whatif' traces/synthetic-transformer.json.gz \
 		amp fused-optimizer --html '$(abs_builddir)/screenshot.html'
@@ -28,4 +31,3 @@ screenshot: all
 	pngquant --force --strip --ext .png 128 $(srcdir)/docs/report.png
 .PHONY: screenshot
 CLEANFILES += screenshot.html
-EXTRA_DIST += docs/limits.md

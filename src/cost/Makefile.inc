@@ -1,13 +1,13 @@
+libdaydream_a_SOURCES += src/cost/anchor.c
 libdaydream_a_SOURCES += src/cost/calibrate.c
 libdaydream_a_SOURCES += src/cost/cluster.c src/cost/cluster.h
 libdaydream_a_SOURCES += src/cost/cluster_data.c src/cost/cluster_data.h
 libdaydream_a_SOURCES += src/cost/collective.c src/cost/collective.h
-libdaydream_a_SOURCES += src/cost/nccl_log.c src/cost/nccl_log.h
-libdaydream_a_SOURCES += src/cost/topology.c src/cost/topology.h
-libdaydream_a_SOURCES += src/cost/anchor.c
 libdaydream_a_SOURCES += src/cost/constants.c
-libdaydream_a_SOURCES += src/cost/operators.c
 libdaydream_a_SOURCES += src/cost/gpu.c src/cost/gpu.h
 libdaydream_a_SOURCES += src/cost/hardware.c src/cost/hardware.h
 libdaydream_a_SOURCES += src/cost/kernel.c src/cost/kernel.h
+libdaydream_a_SOURCES += src/cost/nccl_log.c src/cost/nccl_log.h
+libdaydream_a_SOURCES += src/cost/operators.c
+libdaydream_a_SOURCES += src/cost/topology.c src/cost/topology.h
 libdaydream_a_SOURCES += src/cost/work.c src/cost/work.h
