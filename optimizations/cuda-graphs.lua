@@ -1,3 +1,4 @@
+local gradients = use("gradients")
 local host = use("host")
 
 -- A longer wait or stretch of Python is work that a graph would not replace.
@@ -144,6 +145,41 @@ local function warn_of_blockers(graph, blockers)
   graph:warn("capture_blocked", text .. table.concat(lines, "; "))
 end
 
+-- Whether a pass's collectives are all DDP's, and none of its kernels up to `last` waits for one.
+local function can_defer(graph, pass, reductions, last)
+  local held = pass.backward:select { kind = "kernel", lane = reductions[1].lane }
+  local own, waiting = set_of(reductions), { last }
+  for _, edge in ipairs(graph:edges()) do
+    local holds = own[edge.from] and not own[edge.to] and not edge.wraps and not edge.to.removed
+    waiting[#waiting + 1] = holds and edge.to or nil
+  end
+  return #(held - reductions) == 0
+    and #pass.collectives:select { phase = "backward" } == #reductions
+    and (graph:selection(waiting) + last):first() == last
+end
+
+-- A graphed backward hands over its gradients only as it ends, so DDP's all-reduces no longer run
+-- beside it. A compiler keeps them beside it, by making a graph for each bucket.
+local function defer_reductions(graph)
+  local deferred = graph:selection {}
+  for _, pass in ipairs(graph:passes()) do
+    local reductions = pass.collectives:select({ phase = "backward" }):filter(function(task)
+      return task.collective and gradients.reduces(task)
+    end)
+    local last = pass.backward:select({ class = { "gemm", "convolution" } }):last()
+    local compiled = #pass.backward:select { name = "^triton_" } > 0
+    if #reductions > 0 and last and not compiled and can_defer(graph, pass, reductions, last) then
+      graph:edge(last, reductions[1])
+      deferred = deferred + reductions
+    end
+  end
+  if #deferred > 0 then
+    deferred:scale { factor = graph:assume("transfer-alone"), assumption = "transfer-alone" }
+    local text = "%s of all-reduces a step now follow backward, where they ran beside it"
+    graph:note(text:format(host.time(graph, deferred:sum())))
+  end
+end
+
 local function append(list, more)
   for _, item in ipairs(more) do
     list[#list + 1] = item
@@ -181,6 +217,9 @@ local function apply(graph, params)
   local time = host.time(graph, gone:sum())
   graph:note(text:format(host.count(graph, graphs), host.count(graph, nodes), time))
   gone:remove()
+  if params.scope == "forward-backward" then
+    defer_reductions(graph)
+  end
 end
 
 return {
@@ -193,10 +232,11 @@ return {
 between them go. Kernels keep their times, streams and order, and follow each other more closely.
 Loading and copying the batch stay outside. A synchronisation cannot be captured: each is named, and
 one wait after the replay stands for them. With scope=forward-backward there is a graph for each
-pass, and the loss, the accumulation of gradients and the optimizer stay eager.]],
+pass, and the loss, the accumulation of gradients and the optimizer stay eager; DDP's all-reduces
+then wait for the whole of backward.]],
   leaves_out = [[Shapes and control flow must be the same in every step, which a trace cannot show.
 Copies into static inputs, the extra kernels of a capturable optimizer, and the graph's memory pool
-are left out. Collectives are captured with the rest.]],
+are left out. Other collectives are captured with the rest.]],
   validated = "On two real pairs, one bound by the host and one by the GPU, with scope=step.",
   parameters = {
     scope = {
@@ -217,6 +257,11 @@ are left out. Collectives are captured with the rest.]],
       default = "80us",
       error = 1,
       help = "PyTorch's own work around a replay",
+    },
+    ["transfer-alone"] = {
+      default = 0.75,
+      error = 0.4,
+      help = "an all-reduce's time after backward, over its time beside it",
     },
     ["node-gap"] = { type = "time", default = "0.6us", help = "between a graph's kernels" },
   },

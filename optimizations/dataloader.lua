@@ -277,9 +277,10 @@ fast enough, so an answer for fewer has a wide range.]],
       help = "the time between the new workers' batches, over that scaled from the traced ones",
     },
     ["busy-share"] = {
-      default = 0.3,
+      -- Any share from 3% to all is as likely as twice that share.
+      default = 0.17,
       low = 0.25,
-      high = 3,
+      high = 4,
       help = "the share of their time that workers who kept up were busy",
     },
     ["trainer-time"] = {

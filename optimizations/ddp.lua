@@ -1,5 +1,8 @@
 local Job = use("job")
 
+-- How much like GPUs differ in pace, through their clocks, heat and power.
+local PACE_DEVIATION = 0.025
+
 local function resize(job, before, tasks)
   local growth, gathers = job.gpus / before.gpus, job.graph:get("exchange") == "dgc"
   job:recost_all(tasks, before, function(kind, bytes, ranks, strided)
@@ -9,6 +12,17 @@ local function resize(job, before, tasks)
     end
     return kind, bytes, math.min(ranks, job.gpus), strided
   end)
+end
+
+-- Every step waits for the slowest GPU. The slowest of n is about sqrt(2 ln n) deviations behind,
+-- which only the range's upper end allows for.
+local function doubt_pace(graph, from, to)
+  local behind = math.sqrt(2 * math.log(to)) - math.sqrt(2 * math.log(from))
+  if behind > 0 then
+    local pace = graph:assume("pace", { value = 1, low = 1, high = 1 + PACE_DEVIATION * behind })
+    local compute = graph:select({ kind = "kernel" }):except { class = "communication" }
+    compute:scale { factor = pace, assumption = "pace" }
+  end
 end
 
 local function apply(graph, params)
@@ -31,6 +45,7 @@ local function apply(graph, params)
     resize(job, before, before.collectives - before.collectives:filter(use("gradients").reduces))
     use("buckets").apply(job, before, params)
   end
+  doubt_pace(graph, before.gpus, job.gpus)
   job:publish(before)
 end
 
@@ -46,7 +61,7 @@ A full bucket is copied and all-reduced on a stream of its own, slowing the kern
 copied back before the optimizer. Sizes come from the trace, else from gradients=, else from the
 optimizer's time or the forward kernels. torch.compile splits its graph at each bucket. A trace that
 is data-parallel already keeps its buckets and the network that it shows, unless told otherwise.]],
-  leaves_out = [[Ranks that differ in pace (see straggler), which costs more as a job grows; a
+  leaves_out = [[Ranks that differ in pace (see straggler), but for the range's upper end; a
 congested or oversubscribed network; buffer broadcasts; unused parameters; and the loader's share of
 a node's cores. Without sizes, gradients are spread evenly over backward.]],
   validated = [[On two real pairs on 2 GPUs (docs/accuracy.md), seen while it was built; its
@@ -61,6 +76,7 @@ collectives on nccl-tests logs up to 2,048 GPUs; its schedule on synthetic trace
     gradients = { type = "size", above = 0, max = 1e15, help = "the size of all the gradients" },
   },
   assumptions = Job.assumptions {
+    pace = { default = 1, unit = "x", help = "the slowest GPU's compute time over the traced" },
     ["hook-time"] = { type = "time", help = "host time to copy one gradient: two launch calls" },
     ["call-time"] = { type = "time", help = "host time to start a collective: five launch calls" },
     ["copy-time"] = { default = 1, unit = "x", help = "bucket copies' time over the model's" },

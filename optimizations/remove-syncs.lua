@@ -1,4 +1,5 @@
 local host = use("host")
+local kernels = use("kernels")
 local selector = use("selector")
 
 -- These wait because the size of their result depends on data.
@@ -49,6 +50,7 @@ local function apply(graph, params)
     graph:warn("sized_by_data", text:format(host.origin(graph, needed)))
   end
   syncs:release():remove()
+  kernels.rest_on(graph, host.of_trainer(graph, graph:select { on = "host" }), "host-time")
 end
 
 return {
@@ -66,5 +68,8 @@ dataloader pinned=true. Other threads keep their waits. Whether the script can d
 for you to judge.]],
   validated = "On synthetic traces only.",
   parameters = selector.parameters {},
+  assumptions = {
+    ["host-time"] = { default = 1, error = 0.1, help = "host time without the waits, over with" },
+  },
   apply = apply,
 }

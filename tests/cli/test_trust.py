@@ -52,3 +52,19 @@ def test_one_gpu_waits_for_no_absent_rank(daydream, corpus):
     answer = daydream.json("whatif", corpus / "kineto/recsys-a100-1of8", "ddp", "gpus=1")
     before, after = (answer[key]["critical_path"] for key in ("baseline", "prediction"))
     assert after["communication_us"] < before["communication_us"] / 100
+
+
+def test_a_graphed_backward_exposes_the_all_reduces(daydream, generate):
+    def exposed(scope):
+        answer = daydream.json("whatif", generate(ranks=2, bucket_mib=1).path, "cuda-graphs", scope)
+        return answer["prediction"]["critical_path"]["communication_us"]
+
+    assert exposed("scope=forward-backward") > 1.5 * exposed("scope=step")
+
+
+def test_the_range_allows_for_a_slow_gpu_among_many(daydream, generate):
+    def above(*words):
+        answer = daydream.json("whatif", generate().path, "ddp", "gpus=8", *words)["prediction"]
+        return answer["high_us"] / answer["step_us"]
+
+    assert above() > above("pace=1") + 0.01
