@@ -57,6 +57,25 @@ static const char *after(const char *from, const char *end, const char *part)
     return found ? found + strlen(part) : NULL;
 }
 
+/* Kineto does not escape the quotes in a name, so they become apostrophes. NULL if the event has
+ * other damage. */
+static cJSON *parse_with_quoted_name(const char *from, const char *end)
+{
+    const char *name = after(from, end, "\"name\": \"");
+    const char *pid = name ? memmem(name, end - name, "\"pid\":", strlen("\"pid\":")) : NULL;
+    const char *name_end = pid ? memrchr(name, '"', pid - name) : NULL;
+    char *text = name_end ? malloc(end - from) : NULL;
+    if (!text)
+        return NULL;
+    memcpy(text, from, end - from);
+    for (const char *at = name; at < name_end; at++)
+        if (*at == '"')
+            text[at - from] = '\'';
+    cJSON *event = cJSON_ParseWithLength(text, end - from);
+    free(text);
+    return event;
+}
+
 /* Visits the events in turn, so that only one is in memory. Gives the number that could not be
  * parsed, or -1 if the list was cut off or a visit failed. */
 static int64_t each_event(struct copy *copy, visitor *visit)
@@ -66,9 +85,11 @@ static int64_t each_event(struct copy *copy, visitor *visit)
     while (at && *(at += strspn(at, ", \t\r\n")) != ']') {
         const char *next;
         cJSON *event = *at == '{' ? cJSON_ParseWithLengthOpts(at, copy->end - at, &next, 0) : NULL;
-        if (!event) { /* Kineto does not escape every name. */
+        if (!event && (next = after(at, copy->end, "\n  }")) && *at == '{')
+            event = parse_with_quoted_name(at, next);
+        if (!event) {
             damaged++;
-            at = after(at, copy->end, "\n  }");
+            at = next;
             continue;
         }
         bool visited = visit(copy, event, copy->base_ns + nanoseconds(number(event, "ts")));

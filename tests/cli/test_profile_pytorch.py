@@ -48,6 +48,7 @@ def test_a_script_is_recorded_unchanged(daydream, record, tmp_path):
     assert len(trace.events("user_annotation", "Optimizer.step#AdamW.step")) == 6
     assert len(trace.events("user_annotation", "enumerate(DataLoader)#")) >= 6
     assert trace.events("user_annotation", "gc.collect#generation2")
+    assert trace.events("user_annotation", "a 'full' collection")
     linear = trace.events("cpu_op", "aten::addmm")[0]["args"]
     assert linear["Input Dims"][:3] == [[32], [8, 32], [32, 32]]
     assert linear["Input type"][:3] == ["float"] * 3

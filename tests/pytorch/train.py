@@ -55,7 +55,8 @@ def go_wrong(fault):
     elif fault == "segfault":
         ctypes.string_at(0)
     elif fault == "collect":
-        gc.collect()
+        with torch.profiler.record_function('a "full" collection'):
+            gc.collect()
     elif fault == "freeze":
         gc.freeze()
     elif fault == "profile":
