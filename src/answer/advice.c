@@ -130,6 +130,8 @@ static enum dd_status add_ceiling(struct advisor *advisor, const cJSON *entry, s
 
 static enum dd_status add_ceilings(struct advisor *advisor, struct dd_error *err)
 {
+    if (!advisor->study->trace->operations.count)
+        return DD_OK; /* with only one side, they say nothing */
     char path[PATH_MAX];
     DD_TRY(dd_path_shipped("data/ceilings.json", path, err));
     cJSON *ceilings;

@@ -103,7 +103,10 @@ static void add_times(struct tally *tally, const struct dd_schedule *schedule, c
         if (task->removed || task->kind == DD_TASK_UNEXPLAINED)
             continue;
         if (!dd_task_on_gpu(task)) {
-            times->host_ns += share * (double)task->duration_ns;
+            double host_ns = share * (double)task->duration_ns;
+            times->host_ns += host_ns;
+            times->host_forward_ns += task->phase == DD_PHASE_FORWARD ? host_ns : 0;
+            times->host_backward_ns += task->phase == DD_PHASE_BACKWARD ? host_ns : 0;
             continue;
         }
         /* A kernel's span shows what overlap cost it; a collective's would add its waiting. */

@@ -27,7 +27,8 @@ static inline bool dd_grouping_is_of_gpu(enum dd_grouping by)
 /* Per step, and but for the critical path the mean over ranks. */
 struct dd_row_times {
     double gpu_ns, host_ns, critical_ns;
-    double forward_ns, backward_ns; /* parts of gpu_ns */
+    double forward_ns, backward_ns;           /* parts of gpu_ns */
+    double host_forward_ns, host_backward_ns; /* parts of host_ns */
 };
 
 struct dd_row {

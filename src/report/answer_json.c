@@ -171,6 +171,8 @@ void dd_json_row_times(struct dd_json object, const struct dd_row_times *times)
     dd_json_microseconds(object, "gpu_us", times->gpu_ns);
     dd_json_microseconds(object, "forward_us", times->forward_ns);
     dd_json_microseconds(object, "backward_us", times->backward_ns);
+    dd_json_microseconds(object, "host_forward_us", times->host_forward_ns);
+    dd_json_microseconds(object, "host_backward_us", times->host_backward_ns);
     dd_json_microseconds(object, "host_us", times->host_ns);
     dd_json_microseconds(object, "critical_us", times->critical_ns);
 }

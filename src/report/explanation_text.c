@@ -26,13 +26,15 @@ static bool is_empty(const struct dd_row *row)
 }
 
 static void write_breakdown(struct dd_page *page, const struct dd_breakdown *breakdown,
-                            double step_ns, int32_t limit)
+                            double step_ns, bool has_gpu, int32_t limit)
 {
     bool halves = breakdown->by == DD_BY_LAYER;
     struct dd_table table = {.page = page, .layout = halves ? "lrrrrrr" : "lrrrrr"};
     dd_page_heading(page, "By %s, per step", columns[breakdown->by].title);
-    dd_table_titles(&table, "|critical||GPU");
-    dd_table_titles(&table, columns[breakdown->by].last);
+    /* With no GPU, a layer's passes are the host's. */
+    bool on_host = halves && !has_gpu;
+    dd_table_titles(&table, on_host ? "|critical||host" : "|critical||GPU");
+    dd_table_titles(&table, on_host ? "forward|backward|" : columns[breakdown->by].last);
     int32_t rows = 0;
     for (int32_t i = 0; i < breakdown->rows.count; i++) {
         const struct dd_row *row = &breakdown->rows.at[i];
@@ -41,6 +43,13 @@ static void write_breakdown(struct dd_page *page, const struct dd_breakdown *bre
         dd_text_row_name(&table, breakdown->by, row->name);
         dd_table_cell(&table, "%s", DD_TIME(row->times.critical_ns));
         dd_table_cell(&table, "%s", DD_SHARE(row->times.critical_ns / step_ns));
+        if (on_host) {
+            dd_table_cell(&table, "%s", DD_TIME(row->times.host_ns));
+            dd_table_cell(&table, "%s", DD_TIME(row->times.host_forward_ns));
+            dd_table_cell(&table, "%s", DD_TIME(row->times.host_backward_ns));
+            dd_table_cell(&table, "%s", "");
+            continue;
+        }
         dd_table_cell(&table, "%s", DD_TIME(row->times.gpu_ns));
         if (halves) {
             dd_table_cell(&table, "%s", DD_TIME(row->times.forward_ns));
@@ -160,7 +169,8 @@ void dd_text_explanation(struct dd_page *page, const struct dd_answer *answer, i
         if (breakdown->by == DD_BY_STEP)
             write_steps(page, breakdown, answer->study.trace, limit);
         else
-            write_breakdown(page, breakdown, outcome->step_ns, limit);
+            write_breakdown(page, breakdown, outcome->step_ns,
+                            answer->study.trace->operations.count > 0, limit);
     }
     bool overview = answer->breakdowns.count > 1;
     if (answer->efficiency.operators.count &&

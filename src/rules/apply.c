@@ -18,7 +18,7 @@ const char *const dd_need_words[] = {"gpu",   "shapes", "modules", "collectives"
                                      "ranks", "memory", NULL};
 
 static const char *const remedies[] = {
-    "GPU work, which this trace lacks: record with daydream-profile, or ProfilerActivity.CUDA",
+    "GPU work, which this trace lacks: record a run on a GPU, with its CUDA activity",
     "operators' shapes: record with daydream-profile, or with record_shapes=True",
     "modules: record with daydream-profile, or with with_stack=True",
     "collectives: use a trace of a job on several GPUs, or name a rule that adds them before it",

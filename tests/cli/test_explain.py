@@ -143,3 +143,14 @@ def test_a_failure_leaves_files_as_they_were(daydream, generate, tmp_path):
     assert [(file, file.read_text()) for file in tmp_path.iterdir()] == [(path, "old")]
     done = daydream.run("explain", trace, "--graph", trace, "--graph-format=dot", status=2)
     assert "would overwrite the trace" in done.stderr
+
+
+def test_with_no_gpu_a_layers_passes_are_the_hosts(daydream):
+    words = daydream.source / "traces" / "cpu" / "recorded-cnn.json.gz", "--by", "layer"
+    row = next(
+        r for r in daydream.json("explain", *words)["breakdown"] if r["name"] == "blocks.0.0"
+    )
+    assert row["host_forward_us"] > 0 and row["host_backward_us"] > 0
+    assert row["host_forward_us"] + row["host_backward_us"] == pytest.approx(row["host_us"])
+    text = daydream.run("explain", *words, "--top", "0").stdout
+    assert next(line for line in text.splitlines() if "blocks.0.0" in line).count("s ") >= 3
