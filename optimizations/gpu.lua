@@ -32,6 +32,17 @@ local function doubt_of(graph, from, to)
   return (from.fitted and to.fitted and 1 or 1.25) * doubt
 end
 
+-- A newer GPU often comes with a newer PyTorch, and with that a much faster attention kernel.
+local function doubt_old_attention(graph, from, to)
+  local old = graph:select { class = "attention", precision = kernels.NARROW }
+  if #old > 0 and to.flops.fp8 and not from.flops.fp8 and kernels.before_flash_2(graph) then
+    kernels.rest_on(graph, old, "old-attention")
+    local text = "the trace comes from PyTorch before 2.2, and its attention kernels are kept: "
+      .. "those of a current one can take a third of the time on %s"
+    graph:warn("old_attention", text:format(to.title))
+  end
+end
+
 local function apply(graph, params)
   local from, to = graph.gpu, cost.gpu(params.name)
   if from.known and from.name == to.name then
@@ -49,6 +60,7 @@ local function apply(graph, params)
   kernels.rest_on(graph, matrix, "matrix", doubt)
   kernels.rest_on(graph, tasks - matrix, "streaming", doubt)
   kernels.rest_on(graph, graph:select { on = "host" }:except { on = "input" }, "host")
+  doubt_old_attention(graph, from, to)
   lose_precisions(graph, to)
   if #graph:select { class = "communication" } > 0 then
     graph:warn("links_unchanged", "collectives take as long as they did on the traced links")
@@ -80,6 +92,12 @@ estimated.]],
   },
   assumptions = {
     host = { default = 1, error = 0.15, help = "host time with the new GPU over the traced" },
+    ["old-attention"] = {
+      default = 1,
+      low = 0.35,
+      high = 1,
+      help = "attention's time in the new machine's PyTorch, over that of one before 2.2",
+    },
     matrix = {
       default = 1,
       source = "fitted",

@@ -69,10 +69,10 @@ DERIVED = [
 
 METHOD = """\
 The same runs, reversed, chained, and paired across folders where the model is the same. These are
-**not independent** of the pairs above: every run was seen while the models were built, and the models
-were corrected once these questions had been asked. When first asked, their median error was 5.2%,
-and 15 of the 21 ranges held. The `bf16-to-` pairs cross software stacks, which `gpu` leaves out. The
-`no-workers` pairs ask what a trace cannot show: how busy workers who kept up were.
+**not independent** of the pairs above: every run was seen while the models were built, and the
+models were corrected once these questions had been asked. When first asked, their median error was
+5.2%, and 15 of the 21 ranges held. The `bf16-to-` pairs cross software stacks, which `gpu` leaves
+out. The `no-workers` pairs ask what a trace cannot show: how busy workers who kept up were.
 """
 
 

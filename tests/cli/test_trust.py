@@ -68,3 +68,13 @@ def test_the_range_allows_for_a_slow_gpu_among_many(daydream, generate):
         return answer["high_us"] / answer["step_us"]
 
     assert above() > above("pace=1") + 0.01
+
+
+def test_a_newer_gpu_may_bring_newer_attention(daydream, corpus):
+    def warned(folder, name):
+        trace = corpus / "nsight" / folder / "bf16.sqlite.gz"
+        answer = daydream.json("whatif", trace, "gpu", f"name={name}", "--steps", "3-4")
+        return "old_attention" in [one["code"] for one in answer["warnings"]]
+
+    assert warned("nersc-sc23-vit-a100", "h100-nvl")
+    assert not warned("nersc-sc25-vit-h100", "h200")
