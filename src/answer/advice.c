@@ -109,19 +109,13 @@ static void remove_profiler(struct advisor *advisor)
     }
 }
 
-static const char *text_at(const cJSON *object, const char *key)
-{
-    const char *text = cJSON_GetStringValue(cJSON_GetObjectItemCaseSensitive(object, key));
-    return text ? text : "";
-}
-
 static enum dd_status add_ceiling(struct advisor *advisor, const cJSON *entry, struct dd_error *err)
 {
     struct dd_scenario scenario = {0};
     enum dd_status status = DD_OK;
-    if (read_scenario(advisor, NULL, text_at(entry, "scenario"), &scenario)) {
+    if (read_scenario(advisor, NULL, dd_member_text(entry, "scenario"), &scenario)) {
         struct dd_result result = predict(advisor, &scenario);
-        snprintf(result.title, sizeof result.title, "%s", text_at(entry, "name"));
+        snprintf(result.title, sizeof result.title, "%s", dd_member_text(entry, "name"));
         status = keep(&advisor->advice->ceilings, &result, err);
     }
     dd_scenario_clear(&scenario);

@@ -34,3 +34,15 @@ enum dd_status dd_parse_json_file(const char *path, cJSON **root, struct dd_erro
                        path, line);
     return DD_OK;
 }
+
+double dd_member_number(const cJSON *object, const char *key, double otherwise)
+{
+    const cJSON *member = dd_member(object, key);
+    return cJSON_IsNumber(member) ? member->valuedouble : otherwise;
+}
+
+const char *dd_member_text(const cJSON *object, const char *key)
+{
+    const char *text = cJSON_GetStringValue(dd_member(object, key));
+    return text ? text : "";
+}

@@ -1,4 +1,4 @@
-/* cJSON's parser, for any thread. */
+/* cJSON's parser, for any thread, and the members of what it gives. */
 #ifndef DD_BASE_PARSE_JSON_H
 #define DD_BASE_PARSE_JSON_H
 
@@ -11,5 +11,15 @@ cJSON *dd_parse_json(const char *text, const char **stop);
 
 /* A data file's value, for the caller to delete. */
 enum dd_status dd_parse_json_file(const char *path, cJSON **root, struct dd_error *err);
+
+/* NULL when it is absent. */
+static inline const cJSON *dd_member(const cJSON *object, const char *key)
+{
+    return cJSON_GetObjectItemCaseSensitive(object, key);
+}
+
+/* A member's value; `otherwise`, or "", when it is absent or of another type. */
+double dd_member_number(const cJSON *object, const char *key, double otherwise);
+const char *dd_member_text(const cJSON *object, const char *key);
 
 #endif

@@ -28,7 +28,7 @@ static enum dd_status visit_file(const char *path, const char *section, visit_en
 {
     cJSON *root;
     DD_TRY(dd_parse_json_file(path, &root, err));
-    const cJSON *entries = cJSON_GetObjectItemCaseSensitive(root, section);
+    const cJSON *entries = dd_member(root, section);
     enum dd_status status = DD_OK;
     if (!cJSON_IsObject(root) || (entries && !cJSON_IsObject(entries)))
         status = dd_fail(err, DD_BAD_INPUT, "%s must be an object like {\"%s\": {\"NAME\": {...}}}",
@@ -55,7 +55,7 @@ static enum dd_status visit_files(const char *name, const char *section, visit_e
 
 static const cJSON *field(const struct place *place, const char *key)
 {
-    return cJSON_GetObjectItemCaseSensitive(place->entry, key);
+    return dd_member(place->entry, key);
 }
 
 static enum dd_status bad_field(const struct place *place, const char *key, const char *wanted)

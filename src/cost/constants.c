@@ -123,8 +123,8 @@ void dd_gpu_fill_constants(const struct dd_hardware *hardware, const cJSON *entr
     for (int precision = 0; precision < DD_PRECISION_COUNT; precision++) {
         for (int model = 0; model < DD_MODEL_COUNT; model++)
             gpu->constants[model][precision] = nearest(&found, model, precision);
-        override(cJSON_GetObjectItemCaseSensitive(architecture, "efficiency"), precision, gpu);
-        override(cJSON_GetObjectItemCaseSensitive(entry, "efficiency"), precision, gpu);
+        override(dd_member(architecture, "efficiency"), precision, gpu);
+        override(dd_member(entry, "efficiency"), precision, gpu);
         derive(&found, precision, gpu);
         ease(precision, gpu);
     }

@@ -15,7 +15,7 @@ static void describe(const struct dd_hardware *hardware, const cJSON *entry, str
     double clock_mhz = dd_member_number(entry, "clock_mhz", 0);
     *gpu = (struct dd_gpu){
         .known = true,
-        .rocm = cJSON_IsTrue(cJSON_GetObjectItemCaseSensitive(architecture, "rocm")),
+        .rocm = cJSON_IsTrue(dd_member(architecture, "rocm")),
         .capability = dd_member_number(architecture, "capability", 0),
         .processors = dd_member_number(entry, "processors", 0),
         .clock_hz = clock_mhz * 1e6,
@@ -31,7 +31,7 @@ static void describe(const struct dd_hardware *hardware, const cJSON *entry, str
     snprintf(gpu->title, sizeof gpu->title, "%s", *title ? title : name);
     snprintf(gpu->architecture, sizeof gpu->architecture, "%s",
              dd_member_text(architecture, "name"));
-    const cJSON *tflops = cJSON_GetObjectItemCaseSensitive(entry, "tflops");
+    const cJSON *tflops = dd_member(entry, "tflops");
     for (int precision = 0; precision < DD_PRECISION_COUNT; precision++)
         gpu->flops_per_s[precision] =
             dd_member_number(tflops, dd_precision_words[precision], 0) * 1e12;
@@ -56,7 +56,7 @@ static const cJSON *entry_called(const struct dd_hardware *hardware, const char 
         if (same_name(name, dd_member_text(entry, "name")) ||
             same_name(name, dd_member_text(entry, "title")))
             return entry;
-        cJSON_ArrayForEach(alias, cJSON_GetObjectItemCaseSensitive(entry, "aliases"))
+        cJSON_ArrayForEach(alias, dd_member(entry, "aliases"))
         {
             if (cJSON_IsString(alias) && same_name(name, alias->valuestring))
                 return entry;
@@ -133,7 +133,7 @@ static const cJSON *architecture_of_kernels(const struct dd_hardware *hardware,
     const cJSON *newest = NULL;
     int32_t count = DD_MIN(trace->operations.count, 2000);
     for (const cJSON *at = hardware->architectures->child; at; at = at->next) {
-        const cJSON *hints = cJSON_GetObjectItemCaseSensitive(at, "kernels");
+        const cJSON *hints = dd_member(at, "kernels");
         for (int32_t i = 0; hints && newest != at && i < count; i++)
             if (dd_holds_any(dd_trace_text(trace, trace->operations.at[i].name), hints))
                 newest = at;

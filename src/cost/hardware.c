@@ -1,6 +1,5 @@
 #include "cost/hardware.h"
 
-#include "base/parse_json.h"
 #include "base/paths.h"
 #include "base/text.h"
 
@@ -9,18 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-double dd_member_number(const cJSON *object, const char *key, double otherwise)
-{
-    const cJSON *member = cJSON_GetObjectItemCaseSensitive(object, key);
-    return cJSON_IsNumber(member) ? member->valuedouble : otherwise;
-}
-
-const char *dd_member_text(const cJSON *object, const char *key)
-{
-    const char *text = cJSON_GetStringValue(cJSON_GetObjectItemCaseSensitive(object, key));
-    return text ? text : "";
-}
 
 bool dd_holds_any(const char *text, const cJSON *parts)
 {
@@ -48,7 +35,7 @@ static enum dd_status read_list(struct dd_hardware *hardware, const char *path, 
         cJSON_Delete(root);
         return dd_fail_memory(err);
     }
-    *list = cJSON_GetObjectItemCaseSensitive(root, key);
+    *list = dd_member(root, key);
     if (!cJSON_IsArray(*list))
         return dd_fail(err, DD_BAD_INPUT, "%s: expected an object with a list \"%s\"", path, key);
     return DD_OK;
@@ -104,11 +91,10 @@ static enum dd_status check_gpu(const struct dd_hardware *hardware, const cJSON 
         return dd_fail(err, DD_BAD_INPUT, "%s: each GPU needs a short \"name\"", path);
     char where[512];
     snprintf(where, sizeof where, "%.400s: GPU '%s'", path, name);
-    const cJSON *tflops = cJSON_GetObjectItemCaseSensitive(gpu, "tflops");
+    const cJSON *tflops = dd_member(gpu, "tflops");
     DD_TRY(check_fields(gpu, gpu_fields, ALL_NUMBERS, where, err));
     DD_TRY(check_fields(tflops, dd_precision_words, INT_MAX, where, err));
-    DD_TRY(check_fields(cJSON_GetObjectItemCaseSensitive(gpu, "efficiency"), efficiency_fields,
-                        INT_MAX, where, err));
+    DD_TRY(check_fields(dd_member(gpu, "efficiency"), efficiency_fields, INT_MAX, where, err));
     for (int i = 0; i < REQUIRED_NUMBERS; i++)
         if (!dd_member_number(gpu, gpu_fields[i], 0))
             return dd_fail(err, DD_BAD_INPUT, "%s needs \"%s\"", where, gpu_fields[i]);
@@ -149,7 +135,7 @@ static enum dd_status load_gpus(struct dd_hardware *hardware, struct dd_error *e
         DD_TRY(read_list(hardware, path, "gpus", &list, err));
         DD_TRY(add_gpus(hardware, list, path, err));
     }
-    const cJSON *list = cJSON_GetObjectItemCaseSensitive(shipped, "gpus");
+    const cJSON *list = dd_member(shipped, "gpus");
     if (!cJSON_GetArraySize(list))
         return dd_fail(err, DD_BAD_INPUT, "data/gpus.json lists no GPU: install Daydream again");
     return add_gpus(hardware, list, "data/gpus.json", err);
@@ -162,12 +148,12 @@ static enum dd_status load_families(struct dd_hardware *hardware, struct dd_erro
     for (const cJSON *at = list->child; at; at = at->next) {
         struct dd_family family = {
             .name = dd_member_text(at, "name"),
-            .names = cJSON_GetObjectItemCaseSensitive(at, "names"),
+            .names = dd_member(at, "names"),
             .class_ = DD_MAX(dd_word_index(dd_class_words, dd_member_text(at, "class")), 0),
             .cycles = dd_member_number(at, "cycles", 0),
             .elements_per_thread = dd_member_number(at, "elements_per_thread", 0),
             .slowdown = dd_member_number(at, "slowdown", 1),
-            .portable = cJSON_IsTrue(cJSON_GetObjectItemCaseSensitive(at, "portable")),
+            .portable = cJSON_IsTrue(dd_member(at, "portable")),
         };
         if (!dd_array_push(hardware->families, family))
             return dd_fail_memory(err);

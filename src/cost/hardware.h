@@ -2,10 +2,9 @@
 #ifndef DD_COST_HARDWARE_H
 #define DD_COST_HARDWARE_H
 
+#include "base/parse_json.h"
 #include "cost/gpu.h"
 #include "cost/work.h"
-
-#include <cJSON.h>
 
 struct dd_hardware {
     DD_ARRAY(cJSON *) files;
@@ -14,10 +13,6 @@ struct dd_hardware {
     const char *fallback;
     DD_ARRAY(struct dd_family) families;
 };
-
-/* A member's value; `otherwise`, or "", when it is absent or of another type. */
-double dd_member_number(const cJSON *object, const char *key, double otherwise);
-const char *dd_member_text(const cJSON *object, const char *key);
 
 /* Whether any of the JSON array `parts` occurs in `text`. */
 bool dd_holds_any(const char *text, const cJSON *parts);

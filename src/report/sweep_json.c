@@ -11,8 +11,7 @@ static void add_trace(struct dd_json object, struct dd_json traces, const struct
     cJSON *record = dd_parse_json(trace->json, NULL);
     cJSON_DeleteItemFromObjectCaseSensitive(record, "work");
     for (size_t i = 0; sweep->traces.count == 1 && !trace->status && i < DD_COUNT_OF(lifted); i++)
-        dd_json_adopt(object, lifted[i],
-                      cJSON_Duplicate(cJSON_GetObjectItemCaseSensitive(record, lifted[i]), true));
+        dd_json_adopt(object, lifted[i], cJSON_Duplicate(dd_member(record, lifted[i]), true));
     dd_json_adopt(traces, NULL, record);
 }
 

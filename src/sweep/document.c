@@ -1,6 +1,5 @@
 #include "sweep/document.h"
 
-#include "base/parse_json.h"
 #include "base/paths.h"
 #include "base/text.h"
 

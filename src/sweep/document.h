@@ -2,10 +2,8 @@
 #ifndef DD_SWEEP_DOCUMENT_H
 #define DD_SWEEP_DOCUMENT_H
 
-#include "base/error.h"
+#include "base/parse_json.h"
 #include "report/json.h"
-
-#include <cJSON.h>
 
 /* A kind of file. Its "version" rises with any change that an older reader would misread. */
 struct dd_format {
@@ -40,10 +38,5 @@ enum dd_status dd_document_check_keys(const struct dd_document *document, const 
 
 /* Adds the keys by which dd_document_open knows a file. */
 void dd_json_format(struct dd_json root, const struct dd_format *format);
-
-static inline const cJSON *dd_member(const cJSON *object, const char *key)
-{
-    return cJSON_GetObjectItemCaseSensitive(object, key);
-}
 
 #endif

@@ -135,11 +135,11 @@ static enum dd_status read_verdict(const char *where, enum dd_section section, c
     const char *key = verdicts[section].key;
     const char *const keys[] = {key, "match", "comment",
                                 section == DD_SECTION_OPERATORS ? "overrides" : NULL, NULL};
-    const cJSON *item, *overrides = cJSON_GetObjectItemCaseSensitive(entry, "overrides");
+    const cJSON *item, *overrides = dd_member(entry, "overrides");
     int index;
     cJSON_ArrayForEach(item, entry)
         DD_TRY(read_word(where, "key", item->string, keys, &index, err));
-    DD_TRY(read_word(where, key, cJSON_GetStringValue(cJSON_GetObjectItemCaseSensitive(entry, key)),
+    DD_TRY(read_word(where, key, cJSON_GetStringValue(dd_member(entry, key)),
                      verdicts[section].words, &index, err));
     *verdict = (struct dd_verdict){(uint8_t)index, 1U << DD_CLASS_OTHER};
     if (overrides && !cJSON_IsArray(overrides))
@@ -155,7 +155,7 @@ static enum dd_status read_verdict(const char *where, enum dd_section section, c
 static enum dd_status read_entry(struct dd_patterns *patterns, const char *where,
                                  enum dd_section section, const cJSON *entry, struct dd_error *err)
 {
-    const cJSON *item, *match = cJSON_GetObjectItemCaseSensitive(entry, "match");
+    const cJSON *item, *match = dd_member(entry, "match");
     struct dd_verdict verdict = {0};
     if (cJSON_IsObject(entry))
         DD_TRY(read_verdict(where, section, entry, &verdict, err));
