@@ -85,6 +85,8 @@ static void write_changes(struct dd_page *page, const struct dd_forecast *foreca
 {
     const struct dd_notes *remarks = &forecast->graph->remarks;
     const struct dd_scenario *scenario = &forecast->scenario;
+    if (!scenario->parts.count)
+        return;
     size_t widest = 0;
     for (int32_t i = 0; i < remarks->list.count; i++)
         widest = DD_MAX(widest, strlen(remarks->list.at[i].code));
