@@ -7,8 +7,7 @@
 #include <string.h>
 
 /* A wait for a loader's workers is in the graph as work, so it does not grow as the rest
- * shrinks.
- */
+ * shrinks. */
 static void doubt_gain_beside_input(struct dd_forecast *forecast, const struct dd_outcome *before)
 {
     const struct dd_outcome *after = &forecast->prediction.outcome;

@@ -1,5 +1,4 @@
-/* Interned strings: equal text has an equal, dense id, so facts about a name can sit in an array.
- */
+/* Interned strings: equal text has an equal, dense id, so facts about names can sit in arrays. */
 #ifndef DD_BASE_NAMES_H
 #define DD_BASE_NAMES_H
 

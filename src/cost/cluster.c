@@ -141,8 +141,7 @@ static enum dd_status take_calibration(struct dd_cluster *cluster,
     struct dd_nccl_log *log = &cluster->log;
     DD_TRY(dd_nccl_log_read(file->path, file->text, file->length, log, warnings, err));
     if (!changes->preset && !changes->topology.path) {
-        /* The fit starts from the usual machine for the log's GPU, which need not be the trace's.
-         */
+        /* The fit starts from the usual machine for the log's GPU, perhaps not the trace's. */
         DD_TRY(dd_cluster_load_preset(cluster, NULL, log->gpu, err));
         cluster->link_source = cluster->net_source = DD_FIGURE_GUESSED;
         cluster->network.gpus_per_node = logged_gpus_per_node(log, cluster->network.gpus_per_node);

@@ -61,8 +61,7 @@ static inline int32_t dd_transfer_local_ranks(const struct dd_network *network,
     return DD_MIN(transfer->ranks, most);
 }
 
-/* The time of the quickest algorithm and protocol, as NCCL tries to choose. 0 for one rank. O(1).
- */
+/* The time of the quickest algorithm and protocol, which NCCL aims for. 0 for one rank. O(1). */
 double dd_collective_ns(const struct dd_network *network, const struct dd_transfer *transfer);
 
 #endif

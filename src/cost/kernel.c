@@ -143,8 +143,7 @@ static double attention_ns(const struct dd_gpu *gpu, const struct dd_constants *
     double depth = (round_up(a->depth, 32) + SOFTMAX_DEPTH) * 128 / (128 + SOFTMAX_DEPTH);
     double block = 4 * 128 * (seen + c->depth) * depth * (a->backward ? 2.5 * c->gain : 1);
     double flops = waves(gpu, a->heads * ceil(a->queries / 128)) * block * gpu->processors;
-    /* An older kernel's extra instructions hide behind tensor cores that are slower than Ampere's.
-     */
+    /* An older kernel's extra instructions hide behind tensor cores slower than Ampere's. */
     double pace = fmin(flops_per_ns(gpu, DD_PRECISION_FP16) / portable_flops_per_ns(gpu), 1);
     double slowdown = work->family ? 1 + (work->family->slowdown - 1) * pace : 1;
     return overlap(slowdown * flops / (attention_flops_per_ns(gpu, work) * c->compute),

@@ -45,8 +45,7 @@ struct row {
     double bytes, elements, element_bytes;
     double time_us, algorithm_rate, bus_rate;
     bool reduces, rooted;
-    bool unchecked_in_place; /* results were checked, but not in place: all-to-all has no such mode
-                              */
+    bool unchecked_in_place; /* checked, but not in place: all-to-all has no such mode */
 };
 
 /* Copies a line without mpirun's tags, which also fall inside rows, and colour codes. */

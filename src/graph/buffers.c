@@ -3,8 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Maps an address or a size to the latest of a chain of indices. Sized for all that it will hold.
- */
+/* Maps an address or a size to the latest of a chain of indices. Sized for all it will hold. */
 struct chains {
     struct slot {
         int64_t key; /* 0 while free */

@@ -11,8 +11,7 @@
 bool dd_graph_find_buffers(struct dd_graph *graph);
 
 /* saved.c: adds the activations, gradients and temporaries that a rank's shapes imply, if
- * `add_buffers`, and gives the bytes of the weights that they show. Negative when memory runs out.
- */
+ * `add_buffers`, and gives the bytes of the weights they show. Negative when memory runs out. */
 int64_t dd_graph_estimate_buffers(struct dd_graph *graph, int32_t rank, bool add_buffers);
 
 /* The forward operator that a backward task differentiates, or DD_NONE. */

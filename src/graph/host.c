@@ -41,8 +41,7 @@ static void set_owner(const struct dd_trace *trace, struct dd_task *task, int32_
     task->phase = trace->scopes.at[scope].phase;
 }
 
-/* A scope that ends before a call, such as zero_grad or a step's logging, is no part of its phase.
- */
+/* A scope that ends before a call, such as zero_grad or a step's logging, is not in its phase. */
 static bool leads_up_to(const struct dd_trace *trace, int32_t scope, const struct dd_call *call)
 {
     return scope == DD_NONE ||

@@ -46,8 +46,7 @@ static int32_t held_up_by(const struct dd_builder *builder, const struct dd_stre
         const struct dd_stream *other = &builder->streams.at[i];
         int32_t ended =
             other == own ? DD_NONE : dd_stream_ended_by(builder, other, other->end, start_ns);
-        /* With coarse times, two operations that take none could each seem to wait for the other.
-         */
+        /* With coarse times, two instant operations could each seem to wait for the other. */
         while (ended >= other->next &&
                (operations[ended].start_ns >= start_ns || !launched_already(builder, ended)))
             ended =

@@ -130,8 +130,7 @@ static void spread_tags(struct census *census)
 }
 
 /* Each operation votes for the ranks with a call of its correlation id, and eight times if that
- * call is a launch that came first. `votes` has a row for each GPU, which `gpu_of` gives by track.
- */
+ * call is a launch that came first. `votes` has a row per GPU, which `gpu_of` gives by track. */
 static bool count_votes(const struct dd_trace *trace, const struct census *census,
                         const int32_t *gpu_of, int64_t *votes)
 {

@@ -230,8 +230,7 @@ static int32_t insert_near(lua_State *lua, struct position position, enum dd_tas
     task.layer = anchor->layer;
     task.phase = anchor->phase;
     task.outer = anchor->outer;
-    /* It is in the anchor's ranges, but is no part of its operator, whose shapes are not its own.
-     */
+    /* It is in the anchor's ranges, but not in its operator, whose shapes are not its own. */
     task.scope = anchor->scope;
     while (task.scope != DD_NONE && graph->trace->scopes.at[task.scope].kind == DD_SCOPE_OPERATOR)
         task.scope = graph->trace->scopes.at[task.scope].parent;

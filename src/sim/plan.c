@@ -225,8 +225,7 @@ static int32_t give_way(struct dd_plan *plan, int32_t *state, const int32_t *pat
     return 0;
 }
 
-/* Depth first from each task in program order, which is nearly a valid order already.
- */
+/* Depth first from each task in program order, which is nearly a valid order already. */
 static enum dd_status order_nodes(struct dd_plan *plan, int32_t *state, int32_t *path,
                                   struct dd_error *err)
 {
