@@ -8,6 +8,7 @@ def test_example(daydream, generate, corpus):
 
 import json
 import os
+import signal
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,9 @@ import pytest
 SOURCE = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("DAYDREAM_BUILD", SOURCE / "build")).resolve()
 CORPUS = Path(os.environ.get("DAYDREAM_CORPUS", SOURCE.parent / "shared" / "corpus")).resolve()
+
+# A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 class Commands:
