@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """What daydream-profile costs: for each CUPTI record, and for a CPU training step of ResNet-18.
 
-The step is timed in one process, in turn unrecorded, recorded by daydream-profile, unrecorded, and
-under torch.profiler with shapes and stacks, so that all see the same machine. Times are the
-training thread's CPU time, on one thread.
+Each profiler gets its own processes, in which the step is timed before, under and after it: the
+first profiler in a process pays for growing the heap, and a second would not. Times are the
+training thread's CPU time, on one thread, in all and outside the kernel.
 """
 
 from __future__ import annotations
@@ -11,21 +11,23 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import resource
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parents[1]
 WARM_UP, STEPS = 3, 6
 SKIP = WARM_UP + STEPS + 2  # the last two set the recording up, and lead into it
 ROUNDS = 3
+OURS, PEER = "daydream-profile", "torch.profiler"
+Times = tuple[float, float]
 
 
-def time_steps(batch: int) -> dict[str, list[float]]:
-    """Runs under daydream-profile, with PyTorch."""
+def time_steps(batch: int, profiler: str) -> dict[str, list[Times]]:
+    """Runs with PyTorch, and under daydream-profile if that is the profiler."""
     import torch
     import torchvision
 
@@ -33,39 +35,44 @@ def time_steps(batch: int) -> dict[str, list[float]]:
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
     images, labels = torch.randn(batch, 3, 224, 224), torch.randint(1000, (batch,))
 
-    def steps(count: int) -> list[float]:
+    def steps(count: int) -> list[Times]:
         times = []
         for _ in range(count):
-            start = time.thread_time()
+            start = resource.getrusage(resource.RUSAGE_THREAD)
             optimizer.zero_grad()
             torch.nn.functional.cross_entropy(model(images), labels).backward()
             optimizer.step()
-            times.append(time.thread_time() - start)
+            end = resource.getrusage(resource.RUSAGE_THREAD)
+            user = end.ru_utime - start.ru_utime
+            times.append((user + end.ru_stime - start.ru_stime, user))
         return times
 
     before = steps(SKIP)[WARM_UP : WARM_UP + STEPS]
-    recorded = steps(STEPS + 1)[:STEPS]  # the last saves the recording
-    after = steps(STEPS + 2)[2:]
-    with torch.profiler.profile(record_shapes=True, with_stack=True):
-        profiled = steps(STEPS + 1)[1:]
-    return {"unrecorded": before + after, "daydream-profile": recorded, "torch.profiler": profiled}
+    if profiler == OURS:
+        recorded = steps(STEPS + 1)[:STEPS]  # the last saves the recording
+    else:
+        with torch.profiler.profile(record_shapes=True, with_stack=True):
+            recorded = steps(STEPS + 1)[1:]
+    return {"unrecorded": before + steps(STEPS + 2)[2:], profiler: recorded}
 
 
 def report_steps(profile: Path, python: Path, batch: int, folder: str) -> None:
-    command = [profile, "--force", "-o", folder, f"--skip={SKIP}", f"--record={STEPS + 1}"]
-    command += [python, __file__, "--inside", f"--batch={batch}"]
-    times: dict[str, list[float]] = {}
-    for _ in range(ROUNDS):
+    recorder = [profile, "--force", "-o", folder, f"--skip={SKIP}", f"--record={STEPS + 1}"]
+    times: dict[str, list[Times]] = {}
+    for profiler in [OURS, PEER] * ROUNDS:
+        command: list[object] = [python, __file__, f"--inside={profiler}", f"--batch={batch}"]
+        if profiler == OURS:
+            command = [*recorder, *command]
         for name, values in json.loads(output_of(command, {"OMP_NUM_THREADS": "1"})).items():
             times.setdefault(name, []).extend(values)
-    plain = times["unrecorded"]
-    print(f"ResNet-18, batch {batch}         median step       fastest step")
-    for name, values in times.items():
-        cells = (
-            f"{pick(values) * 1e3:8.1f} ms {pick(values) / pick(plain) - 1:+6.1%}"
-            for pick in (statistics.median, min)
+    medians = {name: [statistics.median(of) for of in zip(*steps)] for name, steps in times.items()}
+    print(f"ResNet-18, batch {batch}         median step     outside the kernel")
+    for name, values in medians.items():
+        pairs = zip(values, medians["unrecorded"])
+        print(
+            f"  {name:18}",
+            *(f"{own * 1e3:8.1f} ms {own / plain - 1:+6.1%}" for own, plain in pairs),
         )
-        print(f"  {name:18}", *cells)
 
 
 def report_callback(profile: Path, cupti: Path, compiler: list[str], folder: str) -> None:
@@ -89,10 +96,10 @@ def main() -> None:
     parser.add_argument("--cupti", type=Path, help="the folder of a real libcupti")
     parser.add_argument("--compiler", default="cc", help="with the flags that find CUPTI")
     parser.add_argument("--batch", type=int, default=8)
-    parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--inside", choices=[OURS, PEER], help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.inside:
-        print(json.dumps(time_steps(options.batch)))
+        print(json.dumps(time_steps(options.batch, options.inside)))
         return
     python = Path(os.environ.get("DAYDREAM_TORCH", SOURCE / ".venv/torch")) / "bin/python"
     cupti = next(options.cupti.glob("libcupti.so.1?"), None)

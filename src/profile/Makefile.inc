@@ -16,6 +16,7 @@ nobase_dist_pkgdata_DATA += src/profile/python/sitecustomize.py
 nobase_dist_pkgdata_DATA += src/profile/python/daydream_hooks/__init__.py
 nobase_dist_pkgdata_DATA += src/profile/python/daydream_hooks/eager.py
 nobase_dist_pkgdata_DATA += src/profile/python/daydream_hooks/gpu.py
+nobase_dist_pkgdata_DATA += src/profile/python/daydream_hooks/heap.py
 nobase_dist_pkgdata_DATA += src/profile/python/daydream_hooks/inventory.py
 nobase_dist_pkgdata_DATA += src/profile/python/daydream_hooks/marks.py
 nobase_dist_pkgdata_DATA += src/profile/python/daydream_hooks/operators.py

@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+from conftest import SOURCE
 
 
 def test_help_and_man_page_list_the_same_options(daydream):
@@ -104,3 +105,27 @@ def test_another_profilers_injection_is_left_alone(daydream, tmp_path):
 def test_bad_usage(daydream, tmp_path, words, message):
     assert message in daydream.run("profile", *words, cwd=tmp_path, status=2).stderr
     assert not list(tmp_path.glob("*/.spool-*"))
+
+
+GROWS_THE_HEAP = """
+import resource
+from daydream_hooks.heap import Reserve
+
+def step(kept):
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    kept += [b"x" * (100 << 10) for _ in range(100)]
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+reserve, kept = Reserve(), []
+watched = step(kept)
+reserve.fill(4)
+print(watched, sum(step(kept) for _ in range(4)))
+reserve.release()
+"""
+
+
+def test_the_heap_is_grown_ahead_of_the_recorded_steps():
+    command = [sys.executable, "-B", "-c", GROWS_THE_HEAP]
+    output = subprocess.check_output(command, cwd=SOURCE / "src/profile/python")
+    watched_faults, recorded_faults = map(int, output.split())
+    assert recorded_faults < watched_faults / 10

@@ -19,7 +19,7 @@ from typing import Any
 
 import torch
 
-from . import inventory, operators
+from . import heap, inventory, operators
 from .eager import call_eagerly, never_compiled
 from .gpu import StepClock, Tracer, training_device
 from .marks import Marks
@@ -63,6 +63,7 @@ class Recorder:
         self.spool: Spool | None = None
         self.marks: Marks | None = None
         self.session: operators.Session | None = None
+        self.reserve: heap.Reserve | None = None
         self.window_start_ns = self.step_start_ns = 0
 
     def guarded(self, action: Callable[[], None]) -> None:
@@ -190,11 +191,14 @@ class Recorder:
                 signal.signal(signal.SIGTERM, self._terminate)
         if not has_own_cupti:
             self.session = operators.Session()
+            self.reserve = heap.Reserve()
 
     def _open_window(self) -> None:
         spool = self._spool()
         device = training_device()
         spool.add_facts({"memory.start_bytes": inventory.allocated_bytes(device)})
+        if self.reserve and device is None:  # A pause here would drain a GPU's backlog.
+            self.reserve.fill(self.last - self.steps)
         self.window_start_ns = self.step_start_ns = time.time_ns()
         spool.add(Kind.WINDOW, [self.window_start_ns, device is not None])
 
@@ -232,6 +236,8 @@ class Recorder:
                 spool.add(Kind.DONE)
                 spool.flush()
         self._unhook()
+        if self.reserve:
+            self.reserve.release()
         self.optimizers = []
 
     @never_compiled
