@@ -6,6 +6,8 @@ local memory = use("memory")
 
 local CPU_MATRIX = "::(linear|matmul|einsum|b?mm|addmm|conv(_transpose)?[123]d|scaled_dot.*)$"
   .. "|(Addmm|Mm|Bmm|Convolution|ScaledDot.*)Backward"
+-- Without 16-bit kernels PyTorch multiplies in plain loops. Measured on one AVX2 processor.
+local CPU_FALLBACK = { value = 1 / 15, source = "fitted", error = 1 }
 local SCALER_OPERATORS = 8 -- small operators with which GradScaler checks and updates its scale
 
 -- A cast goes through `to`, `_to_copy` and `copy_`, which makes it dearer than a simple operator.
@@ -31,10 +33,16 @@ local function on_cpu(graph, dtype)
   if graph:get("amp") or tostring(types[1]):find("Half") or tostring(types[1]):find("BFloat") then
     return graph:already_applied("matrix operators already run in 16 bits")
   end
-  local speedup = graph:assume("cpu-speedup")
+  local falls_back = graph:fact("cpu." .. dtype) == 0
+  local speedup = graph:assume("cpu-speedup", falls_back and CPU_FALLBACK or {})
   matrix:scale { speedup = speedup, fixed = 20 * us, assumption = "cpu-speedup" }
-  graph:warn("cpu_autocast", "the gain needs AMX or AVX512-BF16; other CPUs run slower in 16 bits")
   memory.autocast(graph)
+  if falls_back then
+    memory.unfold_convolutions(graph)
+    graph:warn("cpu_autocast", ("this CPU lacks %s kernels, so plain loops run"):format(dtype))
+  else
+    graph:warn("cpu_autocast", "the gain needs AMX or AVX512-BF16; other CPUs lose in 16 bits")
+  end
   graph:set("amp", dtype)
 end
 
@@ -233,9 +241,10 @@ and an operator's host time, forward and backward. fp16 adds GradScaler and its 
 tf32 moves only GEMMs and convolutions; fp8 is bf16 with linear layers in 8 bits.]],
   leaves_out = [[Whether the model still converges. Shapes that a library has no good 16-bit kernel
 for. Casts that autocast caches across steps, and those of biases that neither operators nor kernels
-name. Data flow is inferred from the order of kernels. On a CPU, the gain is a plain assumption.]],
+name. Data flow is inferred from the order of kernels. On a CPU, the gain is a plain assumption,
+and so is the loss on one that has no 16-bit kernels.]],
   validated = [[bf16, fp16 and weights=half on real pairs of transformers and one small CNN: see
-docs/accuracy.md. tf32, fp8 and CPUs have no real pair.]],
+docs/accuracy.md. tf32, fp8 and CPUs with 16-bit kernels have no real pair.]],
   parameters = {
     dtype = {
       type = "choice",

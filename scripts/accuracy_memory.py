@@ -9,10 +9,12 @@ ORDER = 40
 
 METHOD = """\
 These are **CPU runs** of this project's own small models, recorded by `daydream-profile` with
-PyTorch {pytorch} on one thread (`make memory-pairs`; see `traces/README.md`). The peak is the most
-that PyTorch's allocator held. The CNN and the transformer were seen while the memory model was
-built. A GPU's libraries add workspaces that a CPU's do not, and no GPU pair has checked a
-predicted peak. Step times on a CPU rest on plain assumptions, not on the cost model.
+PyTorch {pytorch} on one thread, each the fastest of four (`make memory-pairs`; see
+`traces/README.md`). The peak is the most that PyTorch's allocator held. The CNN and the transformer
+were seen while the memory model was built. A GPU's libraries add workspaces that a CPU's do not,
+and no GPU pair has checked a predicted peak. Step times on a CPU rest on plain assumptions, not on
+the cost model. This CPU has no bf16 kernels, so `amp` slows it about tenfold, by a factor that was
+set from these same runs.
 """
 
 

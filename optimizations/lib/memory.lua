@@ -196,4 +196,40 @@ function memory.autocast(graph)
   end
 end
 
+-- Where a convolution's input and stride are among its arguments. The weight follows the input.
+local CONVOLUTIONS = { ["aten::convolution"] = { 1, 4 }, ["aten::convolution_backward"] = { 2, 5 } }
+
+-- The elements of the matrix that holds every patch of a convolution's input, for one group.
+local function patch_elements(operator, input_at, stride_at)
+  local input, weight = operator.shapes[input_at], operator.shapes[input_at + 1]
+  if not input or not weight or #input < 3 or #input ~= #weight then
+    return 0
+  end
+  local elements = input[1] * weight[2]
+  for axis = 3, #input do
+    elements = elements * input[axis] * weight[axis]
+  end
+  for stride in tostring(operator.values and operator.values[stride_at]):gmatch("[1-9]%d*") do
+    elements = elements / tonumber(stride)
+  end
+  return elements
+end
+
+-- A CPU without 16-bit kernels convolves by writing that matrix out, forward and backward.
+function memory.unfold_convolutions(graph)
+  local tasks = graph:select { on = "host", op = "::conv([123]d|olution)$|ConvolutionBackward" }
+  for _, own in ipairs(graph.has_memory and tasks:group("top_operator") or {}) do
+    local first = own:first()
+    for id = first.top_operator, graph:scope(first.top_operator).last do
+      local operator = graph:scope(id)
+      local at = operator.shapes and CONVOLUTIONS[operator.name]
+      if at then
+        local bytes = 2 * first.size * patch_elements(operator, at[1], at[2])
+        graph:put_buffer { bytes = bytes, grows = true, from = first, to = own:last() }
+        break
+      end
+    end
+  end
+end
+
 return memory

@@ -15,6 +15,7 @@ from recorded import HERE, record
 
 BATCHES = {"cnn": 16, "transformer": 16, "mlp": 4096}
 SKIP = 4
+REPEATS = 4
 
 
 def variants(batch: int) -> dict[str, list[object]]:
@@ -42,6 +43,13 @@ def run(profile: Path, folder: Path, words: list[object]) -> dict[str, Any]:
     }
 
 
+def fastest_run(profile: Path, folder: Path, words: list[object]) -> tuple[dict[str, Any], Path]:
+    """Whatever else the machine does only adds time, so the fastest is the least disturbed."""
+    folders = [folder / str(number) for number in range(REPEATS)]
+    runs = [(run(profile, own, words), own / "rank-0.json.gz") for own in folders]
+    return min(runs, key=lambda done: done[0]["step_us"])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("profile", type=Path, help="the daydream-profile to use")
@@ -52,11 +60,11 @@ def main() -> None:
     for model, batch in BATCHES.items():
         words: list[object] = [model, "--batch", batch]
         with tempfile.TemporaryDirectory() as scratch:
-            before = run(profile, Path(scratch, "before"), words)
+            before, trace = fastest_run(profile, Path(scratch, "before"), words)
             name = f"recorded-{model}.json.gz"
-            shutil.copyfile(Path(scratch, "before", "rank-0.json.gz"), options.folder / name)
+            shutil.copyfile(trace, options.folder / name)
             for number, (scenario, change) in enumerate(variants(batch).items()):
-                after = run(profile, Path(scratch, str(number)), words + change)
+                after, _ = fastest_run(profile, Path(scratch, str(number)), words + change)
                 pair = {"model": model, "trace": name, "scenario": scenario}
                 pairs.append(pair | {"before": before, "after": after})
     (options.folder / "pairs.json").write_text(json.dumps(pairs, indent=1) + "\n")

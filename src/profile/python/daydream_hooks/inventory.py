@@ -141,6 +141,15 @@ def version_facts() -> Facts:
     return {f"versions.{name}": str(version) for name, version in versions.items() if version}
 
 
+def cpu_facts() -> Facts:
+    """Whether oneDNN has 16-bit kernels for this processor."""
+    facts: Facts = {}
+    for dtype in "bf16", "fp16":
+        with contextlib.suppress(RuntimeError, AttributeError):  # A build may lack oneDNN.
+            facts[f"cpu.{dtype}"] = getattr(torch.ops.mkldnn, f"_is_mkldnn_{dtype}_supported")()
+    return facts
+
+
 def allocated_bytes(device: int | None) -> int:
     """What tensors hold now: on the GPU if the script uses one, else on the host."""
     if device is not None:

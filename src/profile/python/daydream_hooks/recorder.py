@@ -173,7 +173,8 @@ class Recorder:
         paths = inventory.module_paths(inventory.live(torch.nn.Module), self.optimizers)
         for name, size, trainable in inventory.parameters(paths):
             spool.add(Kind.PARAMETER, [size, trainable], name)
-        spool.add_facts(inventory.version_facts() | inventory.loader_facts())
+        spool.add_facts(inventory.version_facts() | inventory.cpu_facts())
+        spool.add_facts(inventory.loader_facts())
         spool.add_facts(inventory.optimizer_facts(self.optimizers) | self.clock.facts())
         self.kineto_is_off_the_gpu = operators.keep_kineto_off_the_gpu()
         has_own_cupti = not self.kineto_is_off_the_gpu and torch.cuda.is_initialized()
