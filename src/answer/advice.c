@@ -1,6 +1,7 @@
 #include "answer/advice.h"
 
 #include "answer/combination.h"
+#include "base/parallel.h"
 #include "base/parse_json.h"
 #include "base/paths.h"
 
@@ -9,6 +10,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+struct trial {
+    struct dd_scenario scenario;
+    struct dd_result result;
+};
+
 struct advisor {
     struct dd_advice *advice;
     const struct dd_study *study;
@@ -16,6 +22,7 @@ struct advisor {
     const struct dd_rule *const *rules;
     int32_t rule_count;
     struct dd_graph *unprofiled; /* the loop without the profiler's overhead; NULL when unknown */
+    DD_ARRAY(struct trial) trials;
 };
 
 static struct dd_result predict(const struct advisor *advisor, const struct dd_scenario *scenario)
@@ -52,15 +59,24 @@ static void find_profiler_share(const struct advisor *advisor, struct dd_result 
         gain_ns > 0 ? fmin(1, fmax(0, 1 - (before_ns - after_ns) / gain_ns)) : 0;
 }
 
-static enum dd_status rank(struct advisor *advisor, const struct dd_scenario *scenario,
-                           struct dd_error *err)
+static bool is_skipped(const struct dd_result *result)
+{
+    return result->error.status == DD_CANNOT_ANSWER ||
+           (!result->error.status && !result->forecast.changed);
+}
+
+/* For any thread. */
+static struct dd_result assess(const struct advisor *advisor, const struct dd_scenario *scenario)
 {
     struct dd_result result = predict(advisor, scenario);
-    if (result.error.status == DD_CANNOT_ANSWER ||
-        (!result.error.status && !result.forecast.changed))
-        return keep(&advisor->advice->skipped, &result, err);
-    find_profiler_share(advisor, &result);
-    return keep(&advisor->advice->ranked, &result, err);
+    if (!is_skipped(&result))
+        find_profiler_share(advisor, &result);
+    return result;
+}
+
+static enum dd_status rank(struct dd_advice *advice, struct dd_result *result, struct dd_error *err)
+{
+    return keep(is_skipped(result) ? &advice->skipped : &advice->ranked, result, err);
 }
 
 /* False, with a warning, when `name` and `settings` are not a scenario. */
@@ -79,22 +95,47 @@ static bool read_scenario(struct advisor *advisor, const char *name, const char 
     return read;
 }
 
-static enum dd_status rank_rules(struct advisor *advisor, struct dd_error *err)
+static enum dd_status list_trials(struct advisor *advisor, struct dd_error *err)
 {
     const struct dd_rule *const *rules = advisor->rules;
     for (int32_t i = 0; i < advisor->rule_count; i++) {
         if (strcmp(rules[i]->group, "optimization") != 0)
             continue;
         for (const char **settings = rules[i]->advise; *settings; settings++) {
-            struct dd_scenario scenario = {0};
-            enum dd_status status = DD_OK;
-            if (read_scenario(advisor, rules[i]->name, *settings, &scenario))
-                status = rank(advisor, &scenario, err);
-            dd_scenario_clear(&scenario);
-            DD_TRY(status);
+            struct trial trial = {0};
+            bool read = read_scenario(advisor, rules[i]->name, *settings, &trial.scenario);
+            if (read && dd_array_push(advisor->trials, trial))
+                continue;
+            dd_scenario_clear(&trial.scenario);
+            if (read)
+                return dd_fail_memory(err);
         }
     }
     return DD_OK;
+}
+
+static void run_trial(void *context, int32_t index)
+{
+    const struct advisor *advisor = context;
+    struct trial *trial = &advisor->trials.at[index];
+    trial->result = assess(advisor, &trial->scenario);
+}
+
+static enum dd_status rank_rules(struct advisor *advisor, struct dd_error *err)
+{
+    enum dd_status status = list_trials(advisor, err);
+    if (!status)
+        dd_for_each(advisor->trials.count, DD_MOST_TRIALS_AT_ONCE, run_trial, advisor);
+    for (int32_t i = 0; i < advisor->trials.count; i++) {
+        struct trial *trial = &advisor->trials.at[i];
+        if (status)
+            dd_forecast_clear(&trial->result.forecast);
+        else
+            status = rank(advisor->advice, &trial->result, err);
+        dd_scenario_clear(&trial->scenario);
+    }
+    free(advisor->trials.at);
+    return status;
 }
 
 static void remove_profiler(struct advisor *advisor)
@@ -158,19 +199,26 @@ static enum dd_status combine(struct advisor *advisor, struct dd_error *err)
 {
     struct dd_advice *advice = advisor->advice;
     int32_t ranked = advice->ranked.list.count, count = ranked + advice->skipped.list.count;
-    struct dd_scenario *candidates = dd_allocate(count, sizeof *candidates);
+    struct dd_candidate *candidates = dd_allocate(count, sizeof *candidates);
     if (!candidates)
         return dd_fail_memory(err);
     int32_t kept = 0;
     for (int32_t i = 0; i < count; i++) {
-        candidates[kept] = i < ranked ? advice->ranked.list.at[i].forecast.scenario
-                                      : advice->skipped.list.at[i - ranked].forecast.scenario;
-        kept += strcmp(candidates[kept].parts.at[0].rule->role, "upper-bound") != 0;
+        const struct dd_result *result =
+            i < ranked ? &advice->ranked.list.at[i] : &advice->skipped.list.at[i - ranked];
+        const struct dd_forecast *forecast = &result->forecast;
+        bool edits = i < ranked && !result->error.status;
+        candidates[kept] = (struct dd_candidate){
+            forecast->scenario, edits ? forecast->prediction.outcome.step_ns : NAN};
+        kept += strcmp(forecast->scenario.parts.at[0].rule->role, "upper-bound") != 0;
     }
     enum dd_status status =
         dd_combination_find(advisor->study, candidates, kept, &advice->best, err);
     free(candidates);
-    return status || advice->best.parts.count < 2 ? status : rank(advisor, &advice->best, err);
+    if (status || advice->best.parts.count < 2)
+        return status;
+    struct dd_result together = assess(advisor, &advice->best);
+    return rank(advice, &together, err);
 }
 
 enum dd_status dd_advice_make(struct dd_advice *advice, const struct dd_study *study,

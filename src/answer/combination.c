@@ -1,6 +1,9 @@
 #include "answer/combination.h"
 
+#include "base/parallel.h"
+
 #include <math.h>
+#include <pthread.h>
 #include <stdlib.h>
 
 /* An optimization earns its place by taking this share off the step. */
@@ -13,7 +16,7 @@ struct member {
 
 struct search {
     const struct dd_study *study;
-    const struct dd_scenario *candidates;
+    const struct dd_candidate *candidates;
     int32_t count;
     DD_ARRAY(struct member) chain;
     double step_ns;
@@ -45,7 +48,7 @@ double dd_scenario_step_ns(const struct dd_graph *loop, const struct dd_scenario
 
 static const struct dd_rule *rule_of(const struct search *search, int32_t candidate)
 {
-    return search->candidates[candidate].parts.at[0].rule;
+    return search->candidates[candidate].scenario.parts.at[0].rule;
 }
 
 static bool is_spent(const struct search *search, int32_t candidate)
@@ -56,30 +59,63 @@ static bool is_spent(const struct search *search, int32_t candidate)
     return false;
 }
 
+/* The search for the candidate that makes the fastest of one graph. */
+struct round {
+    const struct search *search;
+    const struct dd_graph *start;
+    pthread_mutex_t lock; /* over what follows */
+    int32_t chosen;
+    struct dd_graph *best;
+    double best_ns;
+};
+
+/* The candidates' own figures already say which is best on the unedited loop. */
+static bool is_beaten_alone(const struct search *search, int32_t candidate)
+{
+    double alone_ns = search->candidates[candidate].alone_ns;
+    for (int32_t i = 0; i < search->count; i++)
+        if (search->candidates[i].alone_ns < alone_ns)
+            return true;
+    return isnan(alone_ns);
+}
+
+/* A tie goes to the earlier candidate, whichever thread ends first. */
+static void try_candidate(void *context, int32_t candidate)
+{
+    struct round *round = context;
+    const struct search *search = round->search;
+    if (search->chain.count ? is_spent(search, candidate) : is_beaten_alone(search, candidate))
+        return;
+    struct dd_graph *edited = NULL;
+    double ns = simulate_edit(round->start, &search->candidates[candidate].scenario, true, &edited);
+    pthread_mutex_lock(&round->lock);
+    bool wins = ns < round->best_ns || (ns == round->best_ns && candidate < round->chosen);
+    struct dd_graph *beaten = wins ? round->best : edited;
+    if (wins) {
+        round->best = edited;
+        round->best_ns = ns;
+        round->chosen = candidate;
+    }
+    pthread_mutex_unlock(&round->lock);
+    dd_graph_free(beaten);
+}
+
 /* Replaces `*graph` with the fastest that one more candidate makes of it, and returns that
  * candidate. One that gains nothing will do: where host and GPU bound the step alike, only a pair
  * of optimizations shortens it. */
-static int32_t extend(struct search *search, struct dd_graph **graph, double *step_ns)
+static int32_t extend(const struct search *search, struct dd_graph **graph, double *step_ns)
 {
-    int32_t chosen = DD_NONE;
-    struct dd_graph *best = NULL;
-    double best_ns = *step_ns * (1 + WORTHWHILE);
-    for (int32_t i = 0; i < search->count; i++) {
-        struct dd_graph *edited = NULL;
-        double ns = is_spent(search, i) ? NAN
-                                        : simulate_edit(*graph ? *graph : search->study->loop,
-                                                        &search->candidates[i], true, &edited);
-        dd_graph_free(ns < best_ns ? best : edited);
-        if (ns < best_ns) {
-            best = edited;
-            best_ns = ns;
-            chosen = i;
-        }
-    }
+    struct round round = {.search = search,
+                          .start = *graph ? *graph : search->study->loop,
+                          .lock = PTHREAD_MUTEX_INITIALIZER,
+                          .chosen = DD_NONE,
+                          .best_ns = *step_ns * (1 + WORTHWHILE)};
+    dd_for_each(search->count, DD_MOST_TRIALS_AT_ONCE, try_candidate, &round);
+    pthread_mutex_destroy(&round.lock);
     dd_graph_free(*graph);
-    *graph = best;
-    *step_ns = best_ns;
-    return chosen;
+    *graph = round.best;
+    *step_ns = round.best_ns;
+    return round.chosen;
 }
 
 /* Grows the chain while anything applies, and keeps it up to its last worthwhile member. */
@@ -107,8 +143,8 @@ static enum dd_status join_chain(const struct search *search, struct dd_scenario
 {
     for (int32_t i = 0; i < search->chain.count; i++)
         if (search->chain.at[i].candidate != DD_NONE)
-            DD_TRY(dd_scenario_append(scenario, &search->candidates[search->chain.at[i].candidate],
-                                      err));
+            DD_TRY(dd_scenario_append(
+                scenario, &search->candidates[search->chain.at[i].candidate].scenario, err));
     return DD_OK;
 }
 
@@ -118,7 +154,8 @@ static enum dd_status simulate_chain(const struct search *search, int32_t first,
 {
     struct dd_scenario scenario = {0};
     enum dd_status status =
-        first == DD_NONE ? DD_OK : dd_scenario_append(&scenario, &search->candidates[first], err);
+        first == DD_NONE ? DD_OK
+                         : dd_scenario_append(&scenario, &search->candidates[first].scenario, err);
     if (!status)
         status = join_chain(search, &scenario, err);
     *step_ns = status ? NAN : dd_scenario_step_ns(search->study->loop, &scenario, NULL);
@@ -132,7 +169,7 @@ static enum dd_status try_in_front(struct search *search, struct dd_error *err)
 {
     for (int32_t i = 0; search->chain.count && i < search->count; i++) {
         double ns = NAN;
-        if (!is_spent(search, i))
+        if (!is_spent(search, i) && !isnan(search->candidates[i].alone_ns))
             DD_TRY(simulate_chain(search, i, &ns, err));
         if (!(ns < search->step_ns * (1 - WORTHWHILE)))
             continue;
@@ -186,7 +223,7 @@ static enum dd_status prune(struct search *search, struct dd_error *err)
 }
 
 enum dd_status dd_combination_find(const struct dd_study *study,
-                                   const struct dd_scenario *candidates, int32_t count,
+                                   const struct dd_candidate *candidates, int32_t count,
                                    struct dd_scenario *best, struct dd_error *err)
 {
     struct search search = {.study = study,

@@ -5,15 +5,24 @@
 #include "answer/study.h"
 #include "rules/scenario.h"
 
+enum {
+    DD_MOST_TRIALS_AT_ONCE = 8 /* each holds a copy of the graph */
+};
+
+struct dd_candidate {
+    struct dd_scenario scenario; /* of one optimization; borrowed */
+    double alone_ns;             /* the step with only this; NAN where it has nothing to do */
+};
+
 /* The step time of `loop` after `scenario`, with no range; NAN if the scenario fails. On success
  * `*edited`, unless NULL, is the graph for the caller to free. */
 double dd_scenario_step_ns(const struct dd_graph *loop, const struct dd_scenario *scenario,
                            struct dd_graph **edited);
 
-/* Fills the empty `best` with some of the `candidates`, each of one optimization, taking no rule
- * twice. Greedy, so it costs O(count^2) simulations and may miss the very best. */
+/* Fills the empty `best` with some of the `candidates`, taking no rule twice. Greedy, so it
+ * costs O(count^2) simulations and may miss the very best. */
 enum dd_status dd_combination_find(const struct dd_study *study,
-                                   const struct dd_scenario *candidates, int32_t count,
+                                   const struct dd_candidate *candidates, int32_t count,
                                    struct dd_scenario *best, struct dd_error *err);
 
 #endif

@@ -71,7 +71,7 @@ void dd_list_append(char *list, size_t size, const char *word)
 int dd_word_index(const char *const *words, const char *word)
 {
     for (int i = 0; words[i]; i++)
-        if (!strcmp(words[i], word))
+        if (*words[i] == *word && !strcmp(words[i], word))
             return i;
     return -1;
 }

@@ -4,13 +4,12 @@
 #include "import/caps.h"
 #include "import/file.h"
 
+#include "base/parallel.h"
 #include "base/text.h"
 
 #include <dirent.h>
 #include <errno.h>
 #include <pthread.h>
-#include <sched.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -29,7 +28,6 @@ struct input {
 
 struct batch {
     DD_ARRAY(struct input) inputs;
-    atomic_int next;
     const struct dd_progress *progress;
     pthread_mutex_t progress_lock;
     int64_t done, total;
@@ -106,38 +104,21 @@ static enum dd_status list_folder(struct batch *batch, const char *path, struct 
     return status;
 }
 
-static void *read_inputs(void *context)
+static void read_input(void *context, int32_t index)
 {
     struct batch *batch = context;
-    for (int index; (index = atomic_fetch_add(&batch->next, 1)) < batch->inputs.count;) {
-        struct input *input = &batch->inputs.at[index];
-        struct dd_source_meter meter = {count_bytes, batch};
-        const char *shown = strcmp(input->path, "-") ? input->path : "standard input";
-        enum dd_status status =
-            dd_source_open(input->path, shown, meter, &input->file.source, &input->outcome);
-        if (status == DD_OK)
-            status = dd_file_import(&input->file, &input->outcome);
-        else
-            input->file.verdict = DD_FILE_REFUSED;
-        input->outcome.status = status;
-        dd_source_close(input->file.source);
-    }
-    return NULL;
-}
-
-static void read_in_parallel(struct batch *batch)
-{
-    cpu_set_t allowed;
-    int cores = sched_getaffinity(0, sizeof allowed, &allowed) ? 1 : CPU_COUNT(&allowed);
-    for (int32_t i = 0; i < batch->inputs.count; i++)
-        batch->inputs.at[i].file.read_ahead = batch->inputs.count < cores;
-    pthread_t helpers[MOST_THREADS];
-    int wanted = DD_MIN(DD_MIN(cores, MOST_THREADS), batch->inputs.count) - 1, started = 0;
-    while (started < wanted && !pthread_create(&helpers[started], NULL, read_inputs, batch))
-        started++;
-    read_inputs(batch);
-    while (started)
-        pthread_join(helpers[--started], NULL);
+    struct input *input = &batch->inputs.at[index];
+    struct dd_source_meter meter = {count_bytes, batch};
+    const char *shown = strcmp(input->path, "-") ? input->path : "standard input";
+    input->file.read_ahead = batch->inputs.count < dd_usable_cores();
+    enum dd_status status =
+        dd_source_open(input->path, shown, meter, &input->file.source, &input->outcome);
+    if (status == DD_OK)
+        status = dd_file_import(&input->file, &input->outcome);
+    else
+        input->file.verdict = DD_FILE_REFUSED;
+    input->outcome.status = status;
+    dd_source_close(input->file.source);
 }
 
 /* Moves every input's parts to `parts`. In a folder, only a trace's failure is fatal. */
@@ -206,7 +187,7 @@ static enum dd_status import_batch(struct batch *batch, const char *path, struct
     bool is_folder = strcmp(path, "-") != 0 && !stat(path, &status) && S_ISDIR(status.st_mode);
     DD_TRY(is_folder ? list_folder(batch, path, err)
                      : add_input(batch, strdup(path), &status, err));
-    read_in_parallel(batch);
+    dd_for_each(batch->inputs.count, MOST_THREADS, read_input, batch);
     DD_TRY(gather(batch, is_folder, parts, err));
     if (!parts->list.count)
         return fail_no_traces(batch, path, err);

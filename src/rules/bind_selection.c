@@ -205,26 +205,53 @@ static bool *push_marks(lua_State *lua)
     return memset(lua_newuserdatauv(lua, count, 0), 0, count);
 }
 
-/* Pushes the marked tasks, of which there are `most` at most, in program order. */
-static int push_marked(lua_State *lua, const bool *marked, int64_t most)
+/* The first in program order of the `count` marked tasks. It searches outwards from `one` of them,
+ * so that a few neighbours cost no walk over the graph. */
+static int32_t first_marked(const struct dd_task *tasks, const bool *marked, int32_t count,
+                            int32_t one)
 {
-    const struct dd_graph *graph = dd_run_of(lua)->graph;
-    struct dd_selection *selection = dd_push_selection(lua, DD_MIN(most, graph->tasks.count));
-    for (int32_t id = graph->first_task; id != DD_NONE; id = graph->tasks.at[id].next)
+    int32_t first = one, back = tasks[one].previous, ahead = tasks[one].next;
+    for (int32_t found = 1; found < count && back != DD_NONE; back = tasks[back].previous) {
+        first = marked[back] ? back : first;
+        found += marked[back] + (ahead != DD_NONE && marked[ahead]);
+        ahead = ahead == DD_NONE ? DD_NONE : tasks[ahead].next;
+    }
+    return first;
+}
+
+/* Pushes the `count` marked tasks, of which `one` is any, in program order. */
+static int push_marked(lua_State *lua, const bool *marked, int32_t count, int32_t one)
+{
+    const struct dd_task *tasks = dd_run_of(lua)->graph->tasks.at;
+    struct dd_selection *selection = dd_push_selection(lua, count);
+    int32_t id = one == DD_NONE ? DD_NONE : first_marked(tasks, marked, count, one);
+    for (; id != DD_NONE && selection->count < count; id = tasks[id].next)
         if (marked[id])
             selection->tasks[selection->count++] = id;
     return 1;
+}
+
+/* Gives the change in the number of marked tasks. */
+static int32_t mark(bool *marked, const struct dd_selection *selection, bool value)
+{
+    int32_t change = 0;
+    for (int32_t i = 0; i < selection->count; i++) {
+        change += value - marked[selection->tasks[i]];
+        marked[selection->tasks[i]] = value;
+    }
+    return change;
 }
 
 static int combine(lua_State *lua, bool keep_second)
 {
     const struct dd_selection *a = dd_check_selection(lua, 1), *b = dd_check_selection(lua, 2);
     bool *marked = push_marks(lua);
+    int32_t count = mark(marked, a, true);
+    count += mark(marked, b, keep_second);
     for (int32_t i = 0; i < a->count; i++)
-        marked[a->tasks[i]] = true;
-    for (int32_t i = 0; i < b->count; i++)
-        marked[b->tasks[i]] = keep_second;
-    return push_marked(lua, marked, (int64_t)a->count + b->count);
+        if (marked[a->tasks[i]])
+            return push_marked(lua, marked, count, a->tasks[i]);
+    return push_marked(lua, marked, count, count ? b->tasks[0] : DD_NONE);
 }
 
 static int add(lua_State *lua)

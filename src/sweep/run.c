@@ -1,15 +1,13 @@
 #include "sweep/run.h"
 
+#include "base/parallel.h"
 #include "base/parse_json.h"
 #include "sweep/record.h"
 
-#include <pthread.h>
-#include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
 enum {
-    MOST_THREADS = 1024,
     /* Neighbouring rows share edited graphs, so a thread takes several at a time. */
     LARGEST_SHARE = 50
 };
@@ -99,8 +97,10 @@ static char *run_scenario(struct worker *worker, int32_t number)
 }
 
 /* Shares shrink towards the end, so that the threads finish together. */
-static void work(struct job *job, const struct dd_progress *progress)
+static void work(void *context, bool is_caller)
 {
+    struct job *job = context;
+    const struct dd_progress *progress = is_caller ? job->options->progress : NULL;
     struct worker worker = {.job = job};
     for (int32_t left; (left = job->end - atomic_load(&job->next)) > 0;) {
         int32_t share = DD_MIN(1 + left / (4 * job->threads), LARGEST_SHARE);
@@ -117,31 +117,12 @@ static void work(struct job *job, const struct dd_progress *progress)
     free(worker.stages.at);
 }
 
-static void *work_quietly(void *job)
-{
-    work(job, NULL);
-    return NULL;
-}
-
-static int32_t usable_cores(void)
-{
-    cpu_set_t cores;
-    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
-
-/* If a thread cannot start, the others do its work. */
 static void work_together(struct job *job)
 {
-    pthread_t threads[MOST_THREADS];
-    int32_t wanted = job->options->threads ? job->options->threads : usable_cores(), started = 0;
-    job->threads = DD_MIN(DD_MIN(wanted, MOST_THREADS), job->end - job->first);
+    int32_t wanted = job->options->threads ? job->options->threads : dd_usable_cores();
+    job->threads = DD_MIN(DD_MIN(wanted, DD_MOST_THREADS), job->end - job->first);
     atomic_store(&job->next, job->first);
-    while (started < job->threads - 1 &&
-           pthread_create(&threads[started], NULL, work_quietly, job) == 0)
-        started++;
-    work(job, job->options->progress);
-    while (started > 0)
-        pthread_join(threads[--started], NULL);
+    dd_run_together(job->threads, work, job);
 }
 
 /* Frees `line`. Does nothing else unless `status` is DD_OK. */
