@@ -7,7 +7,9 @@ enum {
     FULL_QUEUE = 1000,
     CROWDED_QUEUE = 250,
     /* A smaller pageable copy to the device travels inside the queue, and does not block. */
-    INLINE_COPY_BYTES = 65536
+    INLINE_COPY_BYTES = 65536,
+    /* Queries in a row from which a thread may be spinning, and not checking a few events. */
+    FEWEST_POLLS = 5
 };
 
 /* When the latest operation launched on a stream so far ended. */
@@ -154,6 +156,36 @@ static void sync_device(struct dd_builder *builder, struct dd_chain *chain,
     }
 }
 
+static bool polls_again(const struct dd_call *call, const struct dd_call *next)
+{
+    return call->kind == DD_CALL_QUERY && next->kind == DD_CALL_QUERY && call->lane == next->lane &&
+           call->scope == next->scope;
+}
+
+/* A loop such as `while not event.query()` is a synchronisation. It is told from other runs of
+ * queries by ending just as a stream runs dry. */
+static void sync_by_polling(struct dd_builder *builder, struct dd_chain *chain,
+                            const struct dd_call *first)
+{
+    const struct dd_call *calls = builder->trace->calls.at, *last = first;
+    if (first > calls && polls_again(first - 1, first))
+        return;
+    while (last + 1 < calls + builder->trace->calls.count && polls_again(last, last + 1))
+        last++;
+    if (last - first + 1 < FEWEST_POLLS || last->end_ns - first->start_ns <= DD_LONGEST_PAUSE_NS)
+        return;
+    for (int32_t i = 0; i < builder->streams.count; i++) {
+        const struct dd_stream *stream = &builder->streams.at[i];
+        int64_t dry_ns = tail_end_ns(builder, stream);
+        if (dry_ns >= last[-1].start_ns - DD_LONGEST_LAG_NS &&
+            dry_ns <= last->end_ns + DD_CLOCK_SLACK_NS) {
+            reach(builder, chain, first);
+            emit_wait(builder, chain, last, stream->lane, dry_ns, DD_TASK_HOST);
+            return;
+        }
+    }
+}
+
 /* Whether a call was slow only because the queue behind `operation` was full. */
 static bool blocked(const struct dd_builder *builder, const struct dd_call *call, int32_t operation)
 {
@@ -247,6 +279,8 @@ static void launch(struct dd_builder *builder, struct dd_chain *chain, const str
 static void other_call(struct dd_builder *builder, struct dd_chain *chain,
                        const struct dd_call *call)
 {
+    if (call->kind == DD_CALL_QUERY)
+        sync_by_polling(builder, chain, call);
     /* Recording or waiting on an event goes through the queue too. */
     if (call->end_ns - call->start_ns > DD_LONGEST_LAG_NS &&
         blocked(builder, call, chain->last_operation) &&
