@@ -6,6 +6,30 @@
 /* Shares of the step past which a reader should trust a prediction less. */
 static const double DOUBTFUL_REPLAY = 0.05, DOUBTFUL_BASELINE = 0.10, DOUBTFUL_UNEXPLAINED = 0.10;
 
+/* No operator of a warm GPU job keeps the host this long. */
+static const int64_t STALL_NS = 5000000;
+static const double DOUBTFUL_STALLS = 0.25;
+
+/* With several steps, a stall either recurs or shows as an uneven step. */
+static void doubt_lone_step(struct dd_study *study)
+{
+    const struct dd_graph *loop = study->loop;
+    if (loop->step_count > 1 || !study->trace->operations.count)
+        return;
+    double stalled_ns = 0;
+    for (int32_t id = 0; id < loop->tasks.count; id++)
+        if (dd_task_resource(&loop->tasks.at[id]) == DD_RESOURCE_HOST &&
+            loop->tasks.at[id].duration_ns > STALL_NS)
+            stalled_ns += study->baseline.critical_ns[id];
+    double share = stalled_ns / study->baseline.outcome.step_ns;
+    if (share > DOUBTFUL_STALLS)
+        dd_notes_add(&study->warnings, "cold_step",
+                     "%.0f%% of the only step used is long stalls on the host. If it was a first "
+                     "step, which loads libraries and tunes kernels, later ones are far shorter "
+                     "and no speedup here holds: record several steps after a warm-up",
+                     100 * share);
+}
+
 static void add_doubts(struct dd_study *study)
 {
     const struct dd_outcome *baseline = &study->baseline.outcome;
@@ -45,6 +69,7 @@ enum dd_status dd_study_load(struct dd_study *study, const char *path,
     dd_notes_append(&study->warnings, &study->trace->warnings);
     dd_notes_append(&study->warnings, &study->loop->warnings);
     add_doubts(study);
+    doubt_lone_step(study);
     return DD_OK;
 }
 

@@ -18,14 +18,18 @@ def call(name, start, end, *, thread=1):
     return [{"cat": "cuda_runtime", "name": name, "tid": thread, "ts": start, "dur": end - start}]
 
 
-def write_steps(folder, groups):
+def polls(start, end):
+    return [call("cudaEventQuery", at, at + 2) for at in range(start, end, 10)]
+
+
+def write_steps(folder, groups, length=STEP):
     """Four equal steps. The events of each group share a correlation id."""
     events = []
     for step in range(4):
-        marker = {"cat": "user_annotation", "name": f"ProfilerStep#{step}", "ts": 0, "dur": STEP}
+        marker = {"cat": "user_annotation", "name": f"ProfilerStep#{step}", "ts": 0, "dur": length}
         for group in [[marker], *groups]:
             common = {"ph": "X", "pid": 100, "tid": 1, "args": {"correlation": len(events) + 1}}
-            events += [{**common, **e, "ts": 1000 + step * STEP + e["ts"]} for e in group]
+            events += [{**common, **e, "ts": 1000 + step * length + e["ts"]} for e in group]
     path = folder / "paper.json"
     path.write_text(json.dumps({"traceEvents": events}))
     return path
@@ -37,6 +41,8 @@ FIRST = kernel("first", 10, 20, 1000)
 CASES = {
     "no wait": ([FIRST], 2000),
     "stream sync": ([FIRST, call("cudaStreamSynchronize", 30, 1025)], 1500),
+    "polling until the stream is dry": ([FIRST, *polls(30, 1025)], 1500),
+    "polling that ends for another reason": ([FIRST, *polls(30, 825)], 2000),
     "free": ([FIRST, call("cudaFree", 30, 1025)], 1500),
     "event sync behind later work": (
         [FIRST, kernel("second", 30, 1021, 400), call("cudaEventSynchronize", 40, 1025)],
@@ -84,3 +90,12 @@ def test_a_faster_kernel_shortens_only_what_waits_for_it(daydream, tmp_path, gro
     assert answer["trace"]["step_source"] == "profiler steps"
     assert answer["baseline"]["critical_path"]["unexplained_us"] == 0
     assert answer["prediction"]["step_us"] == faster
+
+
+@pytest.mark.parametrize(
+    ("length", "steps", "warned"),
+    [(50000, "1-1", True), (50000, "1-2", False), (STEP, "1-1", False)],
+)
+def test_a_lone_step_with_a_long_stall_may_be_cold(daydream, tmp_path, length, steps, warned):
+    answer = daydream.json("explain", write_steps(tmp_path, [FIRST], length), "--steps", steps)
+    assert ("cold_step" in [warning["code"] for warning in answer["warnings"]]) == warned
