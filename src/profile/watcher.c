@@ -57,9 +57,10 @@ static void say_written(struct watcher *watcher, const char *path,
         snprintf(unrecorded, sizeof unrecorded, " (%s unrecorded)",
                  dd_quantity_format(DD_QUANTITY_TIME, summary->unprofiled_step_ns).text);
     if (summary->steps)
-        snprintf(steps, sizeof steps, "%d step%s of %s%s, ", summary->steps,
+        snprintf(steps, sizeof steps, "%d step%s of %s%s%s, ", summary->steps,
                  summary->steps == 1 ? "" : "s",
-                 dd_quantity_format(DD_QUANTITY_TIME, summary->step_ns).text, unrecorded);
+                 dd_quantity_format(DD_QUANTITY_TIME, summary->step_ns).text,
+                 summary->gpu_operations ? " on the host" : "", unrecorded);
     watcher->job->say("wrote %s: %s%" PRId64 " operators, %" PRId64 " GPU operations", path, steps,
                       summary->operators, summary->gpu_operations);
     say_notes(watcher, &summary->notes);
