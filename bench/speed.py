@@ -87,6 +87,7 @@ def compare_commands(build: Path, trace: Path, runs: int, hta: Path | None) -> N
         "`gzip -t`": ["gzip", "-t", trace],
         "`daydream-explain`": [build / "daydream-explain", trace],
         f"`daydream-whatif {SCENARIO}`": [build / "daydream-whatif", trace, *SCENARIO.split()],
+        "`daydream-whatif`, the advisor": [build / "daydream-whatif", trace],
     }
     # Taking turns spreads any disturbance over all of them.
     rounds = [[measure(command) for command in commands.values()] for _ in range(runs)]

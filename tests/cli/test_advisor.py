@@ -1,5 +1,7 @@
 """The advisor's search, over rules whose gains are known."""
 
+import os
+
 import pytest
 from pytest import approx
 
@@ -122,3 +124,10 @@ def test_the_profilers_share_of_a_host_gain(advise, generate):
     answer = advise(trace, cpu=scaling("host", 1.2), overhead=overhead)
     assert answer["unprofiled_step_us"] == approx(answer["baseline"]["step_us"] / 1.25, rel=0.01)
     assert answer["results"][0]["profiler_share"] == approx(0.2, abs=0.02)
+
+
+def test_threads_do_not_change_the_advice(daydream, generate):
+    words = "whatif", generate(model="transformer").path, "--json"
+    one_core = {min(os.sched_getaffinity(0))}
+    alone = daydream.run(*words, preexec_fn=lambda: os.sched_setaffinity(0, one_core))
+    assert daydream.run(*words).stdout == alone.stdout
