@@ -1,5 +1,6 @@
 command_sources = src/cli/command.c src/cli/command.h
 command_sources += src/cli/files.c src/cli/files.h
+command_sources += src/cli/heap.c src/cli/heap.h
 command_sources += src/cli/options.c src/cli/options.h
 
 bin_PROGRAMS += daydream-explain

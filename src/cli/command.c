@@ -1,6 +1,7 @@
 #include "cli/command.h"
 
 #include "cli/files.h"
+#include "cli/heap.h"
 #include "config.h"
 #include "report/answer_json.h"
 #include "report/answer_text.h"
@@ -149,6 +150,7 @@ static void print_error(const struct dd_command *command, bool as_json, const st
 
 int dd_command_main(const struct dd_command *command, int argc, char **argv)
 {
+    dd_heap_prepare();
     struct dd_options options;
     struct dd_error err = {0};
     enum dd_status status = dd_options_parse(&options, command->bit, argc, argv, &err);

@@ -148,12 +148,10 @@ static inline bool read_usual(struct dd_json_value value, int shift, int64_t *nu
     return true;
 }
 
-bool dd_json_scaled(struct dd_json_value value, int shift, int64_t *number)
+/* Kept out of line, so that the usual number does not pay for its registers. */
+__attribute__((noinline)) static bool read_any(struct dd_json_value value, int shift,
+                                               int64_t *number)
 {
-    if (!value.length)
-        return false;
-    if (read_usual(value, shift, number))
-        return true;
     const char *at = value.text, *end = at + value.length;
     bool negative = *at == '-';
     at += negative;
@@ -179,6 +177,11 @@ bool dd_json_scaled(struct dd_json_value value, int shift, int64_t *number)
         return false;
     *number = negative ? -(int64_t)decimal.digits : (int64_t)decimal.digits;
     return true;
+}
+
+bool dd_json_scaled(struct dd_json_value value, int shift, int64_t *number)
+{
+    return value.length && (read_usual(value, shift, number) || read_any(value, shift, number));
 }
 
 struct dd_json dd_json_enter(struct dd_json_value value)
