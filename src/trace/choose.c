@@ -262,6 +262,18 @@ static struct dd_span choose(const struct profile *steps, int32_t count)
     return run;
 }
 
+static void warn_of_few_complete(struct dd_trace *trace, const struct profile *steps)
+{
+    int32_t lacking = 0, used = trace->last_step - trace->first_step + 1;
+    for (int32_t i = 0; i < trace->step_count; i++)
+        lacking += !steps[i].complete && steps[i].work > 0;
+    if (lacking > used)
+        dd_notes_add(&trace->warnings, "few_complete_steps",
+                     "%d steps lack GPU records or launches and were passed over, so the answer "
+                     "rests on %d; --steps takes others",
+                     lacking, used);
+}
+
 static void warn_of_gaps(struct dd_trace *trace, const struct profile *steps)
 {
     int32_t unrecorded = 0, unlaunched = 0, incomplete = 0;
@@ -311,6 +323,8 @@ enum dd_status dd_choose_steps(struct dd_analysis *analysis, const struct dd_ste
         trace->first_step = run.begin;
         trace->last_step = run.end - 1;
         warn_of_gaps(trace, steps);
+        if (!given)
+            warn_of_few_complete(trace, steps);
     }
     free(room);
     free(recorded);

@@ -4,6 +4,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* Training: a step ends where the input or forward phase begins again after an update or, in a
  * trace with no updates, after a backward pass. */
@@ -36,8 +37,25 @@ bool dd_cut_between_passes(const struct dd_analysis *analysis, int32_t rank, str
     return cut;
 }
 
+/* Whether the first range in a span that names a block, as FSDP's "blocks.3" does, never recurs. */
+static bool names_a_lone_block(const struct dd_trace *trace, int64_t start_ns, int64_t end_ns)
+{
+    const struct dd_scope *block = NULL;
+    for (int32_t i = 0; i < trace->scopes.count; i++) {
+        const struct dd_scope *scope = &trace->scopes.at[i];
+        if (block && scope->lane == block->lane && scope->name == block->name)
+            return false;
+        if (block || scope->kind != DD_SCOPE_RANGE || scope->start_ns < start_ns ||
+            scope->start_ns >= end_ns)
+            continue;
+        const char *name = dd_trace_text(trace, scope->name);
+        block = strstr(name, "blocks.") || strstr(name, "layers.") ? scope : NULL;
+    }
+    return block != NULL;
+}
+
 /* Whether the periods are the layers of one pass: a module around the first is still running after
- * it, or the model's head follows the last. */
+ * it, the model's head follows the last, or the first is a block that runs only once. */
 static bool repeats_layers(const struct dd_trace *trace, const struct dd_sequence *sequence,
                            struct dd_repeat repeat)
 {
@@ -50,7 +68,7 @@ static bool repeats_layers(const struct dd_trace *trace, const struct dd_sequenc
         if (trace->scopes.at[at].kind == DD_SCOPE_MODULE &&
             trace->scopes.at[at].end_ns > first[repeat.period].start_ns)
             return true;
-    return false;
+    return names_a_lone_block(trace, first->start_ns, first[repeat.period].start_ns);
 }
 
 /* Where in the first period a pass begins. */

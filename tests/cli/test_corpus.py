@@ -155,3 +155,8 @@ def test_a_graph_traced_as_a_whole_shows_its_time(explain_unaided):
     answer = explain_unaided("nsight/edge-cuda-graph-a100/compile_ro.sqlite.gz")
     steps = answer["trace"]["steps_found"]
     assert answer["measured"]["gpu_busy_us"] * steps == pytest.approx(7.8e6, rel=0.1)
+
+
+def test_the_blocks_of_one_pass_are_not_taken_for_steps(daydream, corpus):
+    trace = corpus / "nsight" / "nsysai-fastvideo-2gpu" / "mfu_2gpu_before.sqlite.gz"
+    assert daydream.json("explain", trace)["trace"]["steps_found"] == 1

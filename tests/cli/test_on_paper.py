@@ -99,3 +99,12 @@ def test_a_faster_kernel_shortens_only_what_waits_for_it(daydream, tmp_path, gro
 def test_a_lone_step_with_a_long_stall_may_be_cold(daydream, tmp_path, length, steps, warned):
     answer = daydream.json("explain", write_steps(tmp_path, [FIRST], length), "--steps", steps)
     assert ("cold_step" in [warning["code"] for warning in answer["warnings"]]) == warned
+
+
+def test_passing_over_most_steps_for_lost_records_is_said(daydream, tmp_path):
+    document = json.loads(write_steps(tmp_path, [FIRST, kernel("b", 30, 1021, 400)]).read_text())
+    events = document["traceEvents"]
+    for lost in [event for event in events if event["name"] == "b"][1:]:
+        events.remove(lost)
+    answer = daydream.json("explain", "-", input=json.dumps(document))
+    assert "few_complete_steps" in [warning["code"] for warning in answer["warnings"]]
