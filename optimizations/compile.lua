@@ -5,10 +5,13 @@ local kernels = use("kernels")
 -- The range is this many times as wide where the trace comes from PyTorch before 2.2.
 local DOUBT_OF_AN_OLD_COMPILER = 2.5
 
-local function is_compiled(graph, candidates)
+-- A backend such as aot_eager has compiled regions, but generates no kernels.
+local function is_compiled(graph, model, candidates)
+  local generated = fusion.generated(graph)
+  local inside = model:select { op = "^CompiledFunction|Torch-Compiled Region" }
   return graph:get("compile")
-    or #graph:select { op = "^CompiledFunction|Torch-Compiled Region" } > 0
-    or not graph:get("kernels-fused") and #fusion.generated(graph) > #candidates / 2
+    or #generated > 0 and #inside > #model / 2
+    or not graph:get("kernels-fused") and #generated > #candidates / 2
 end
 
 -- Host time in modules, and in operators that launch nothing: views, and their backward nodes.
@@ -49,7 +52,7 @@ end
 local function apply(graph)
   local model = kernels.of_model(graph)
   local candidates = fusion.candidates(model - host.loss(model))
-  if is_compiled(graph, candidates) then
+  if is_compiled(graph, model, candidates) then
     return graph:already_applied("the model runs a compiler's kernels")
   elseif #model == 0 then
     return graph:does_not_apply("the steps used hold no kernels of a model")

@@ -49,11 +49,12 @@ local function without_end_fills(graph, run)
   return graph:selection(kept)
 end
 
--- Stretches of the update that one kernel can do. A wait or another kind of kernel ends one.
+-- Stretches of the update that one kernel can do. A wait or any other kernel ends one.
 local function find_runs(graph, step)
-  local phase = step:select { phase = "optimizer", kind = { "kernel", "sync" } }
-  local members = phase
-    :select { class = { "optimizer", "elementwise" } }
+  local phases = { "forward", "backward", "optimizer" }
+  local work = step:select { phase = phases, kind = { "kernel", "sync" } }
+  local members = work
+    :select { phase = "optimizer", class = { "optimizer", "elementwise" } }
     :except { name = FUSED }
     :except { name = BESIDE_THE_UPDATE }
     :except { op = BESIDE_THE_UPDATE }
@@ -66,7 +67,7 @@ local function find_runs(graph, step)
     runs[#runs + 1] = #kernels > 1 and not one_pass and kernels or nil
     run = {}
   end
-  for _, task in ipairs(phase) do
+  for _, task in ipairs(work) do
     local member = task == members[next_member]
     if #run > 0 and (not member or task.lane ~= run[1].lane) then
       close()

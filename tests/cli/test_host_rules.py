@@ -307,3 +307,15 @@ def test_the_workers_are_counted_from_their_stalls(whatif, corpus, workers):
     trace = corpus / f"nsight/nersc-sc21-unet-a100/workers{workers}.sqlite.gz"
     answer = whatif(trace, "dataloader workers=16")
     assert assumed(answer, "dataloader.traced-workers")["value"] == workers
+
+
+def test_two_updates_in_one_step_are_fused_apart(whatif, generate):
+    trace = generate(workload="host-bound", optimizer="per-tensor", steps=9)
+    single = whatif(trace, "fused-optimizer")
+    double = whatif(trace, "fused-optimizer", "--step-marker", "^ProfilerStep#[0-9]*[02468]$")
+    assert step(double) == approx(2 * step(single), rel=0.02)
+
+
+def test_a_compiled_region_with_eager_kernels_can_still_be_compiled(whatif, corpus):
+    answer = whatif(corpus / "kineto" / "ddp-v100-1of2-unbucketed", "compile")
+    assert answer["prediction"]["speedup"] > 1.05
