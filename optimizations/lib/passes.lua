@@ -185,12 +185,23 @@ local function is_linked(graph)
   return false
 end
 
+local function is_captured(graph)
+  local work = graph:select { phase = "forward", kind = "kernel" }
+  return 2 * #work:filter(function(task)
+    return task.captured
+  end) > #work
+end
+
 -- Whether the graph has a backward pass to save memory for. Says so, if not.
 function passes.trains(graph, name)
   if #graph:select { phase = "backward" } == 0 then
     graph:does_not_apply("the step has no backward pass, so nothing is saved for one")
   elseif graph:get(name) then
     graph:already_applied("an earlier rule did the same")
+  elseif is_captured(graph) then
+    local text = "the passes run from a CUDA graph, which hides their layers: name %s before "
+      .. "cuda-graphs, or record the step without graphs"
+    graph:cannot_answer(text:format(name))
   elseif not is_linked(graph) then
     graph:cannot_answer(
       "the trace has no sequence numbers to tie backward work to its forward operators: record "

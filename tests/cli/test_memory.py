@@ -216,3 +216,8 @@ def test_checkpointing_the_whole_model_is_said_to_save_nothing(daydream, trace):
 def test_unlinked_backward_work_is_refused_with_its_cause(daydream, corpus, rule):
     old = corpus / "kineto" / "resnet50-2021-autograd"
     assert "sequence numbers" in daydream.run("whatif", old, rule, status=3).stderr
+
+
+def test_a_memory_rule_after_capture_asks_for_the_other_order(daydream, generate):
+    refusal = daydream.run("whatif", generate().path, "cuda-graphs checkpointing", status=3)
+    assert "name checkpointing before cuda-graphs" in refusal.stderr
