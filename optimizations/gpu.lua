@@ -1,5 +1,8 @@
 local kernels = use("kernels")
 
+-- A GPU of which the trace says nothing may be a third as fast as its stand-in, or twice.
+local DOUBT_OF_AN_UNNAMED_GPU = 8
+
 -- PyTorch lets cuDNN use TF32 unless told not to, so fp32 convolutions take it where they can.
 local function gains_tf32(graph, from, to)
   local gains = to.flops.tf32 and not from.flops.tf32 and not to.rocm
@@ -24,7 +27,10 @@ end
 
 local function doubt_of(graph, from, to)
   local doubt = kernels.doubt(graph, from)
-  if from.rocm ~= to.rocm then
+  if not from.known and (graph.trace.device or "") == "" then
+    graph:warn("traced_gpu_unknown", "the answer rests on which GPU was traced: pass from=NAME")
+    return DOUBT_OF_AN_UNNAMED_GPU
+  elseif from.rocm ~= to.rocm then
     return 1.5 * doubt
   elseif from.architecture == to.architecture then
     return 0.6 * doubt
@@ -44,6 +50,9 @@ local function doubt_old_attention(graph, from, to)
 end
 
 local function apply(graph, params)
+  if params.from and not graph:get("gpu") then
+    graph:set("gpu", cost.gpu(params.from).name)
+  end
   local from, to = graph.gpu, cost.gpu(params.name)
   if from.known and from.name == to.name then
     return graph:already_applied(("the step already runs on %s"):format(from.title))
@@ -89,6 +98,7 @@ estimated.]],
       required = true,
       help = "a name in data/gpus.json, such as a100-sxm, h100-sxm, l40s, rtx4090 or mi300x",
     },
+    from = { type = "text", help = "the traced GPU, where the trace does not name it" },
   },
   assumptions = {
     host = { default = 1, error = 0.15, help = "host time with the new GPU over the traced" },
