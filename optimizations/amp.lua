@@ -126,12 +126,9 @@ local function halve_weights(graph, model, precision, host_time)
   if #casts > 0 then
     streaming = streaming:except { name = "pow_tensor_scalar|MeanOps|rsqrt" }
   end
-  for _, task in ipairs(graph:select { class = "communication", precision = "fp32" }) do
-    task:scale { factor = 0.5, fixed = 20 * us }:set { precision = precision }
-    if task.collective then
-      task.collective = { bytes = task.collective.bytes / 2 }
-    end
-  end
+  local messages = graph:select { class = "communication", precision = "fp32" }
+  messages:scale { factor = 0.5, fixed = 20 * us }:set { precision = precision }
+  kernels.scale_messages(messages, 0.5)
   return streaming, graph:selection(casts)
 end
 
@@ -170,12 +167,15 @@ local function narrow(graph, model, params, precision, doubt)
   graph:set("amp-weights", params.weights)
 end
 
--- Linear layers alone move to fp8; each pass then quantises its operands.
-local function to_fp8(graph, doubt)
-  local gemms = kernels.of_model(graph):select { class = "gemm", precision = kernels.NARROW }
-  local linear = gemms:filter(function(task)
+local function wider_linear_gemms(tasks)
+  return tasks:select { class = "gemm" }:except { precision = "fp8" }:filter(function(task)
     return cost.work(task).batch == 1
   end)
+end
+
+-- Linear layers alone move to fp8; each pass then quantises its operands.
+local function to_fp8(graph, doubt)
+  local linear = wider_linear_gemms(kernels.of_model(graph)):select { precision = kernels.NARROW }
   graph:forget_memory("what fp8 layers save depends on the library")
   local host_time = cast_host_time(graph)
   for _, launch in ipairs(linear:launches()) do
@@ -196,14 +196,15 @@ local function apply(graph, params)
   end
   local model = kernels.of_model(graph)
   local matrix = model:select { class = kernels.MATRIX }
+  local eights = #matrix:select { precision = "fp8" }
   local wide = #matrix:select { precision = kernels.WIDE }
   local narrowed = #matrix:select { precision = kernels.NARROW }
   if wide + narrowed == 0 then
     return graph:does_not_apply("the step has no floating-point GEMM, convolution or attention")
   elseif dtype ~= "fp16" and not gpu.flops[dtype] then
     return graph:does_not_apply(("%s has no %s tensor cores"):format(gpu.title, dtype))
-  elseif dtype == "fp8" and #matrix:select { precision = "fp8" } > 0 then
-    return graph:already_applied("GEMMs already run in fp8")
+  elseif dtype == "fp8" and eights > #wider_linear_gemms(matrix) then
+    return graph:already_applied("most linear layers already run in fp8")
   elseif dtype == "fp8" and #matrix:select { class = "gemm" } == 0 then
     return graph:does_not_apply("only GEMMs move to fp8, and the step has none")
   elseif dtype ~= "fp8" and narrowed >= wide then

@@ -1,3 +1,4 @@
+local kernels = use("kernels")
 local samples = use("samples")
 
 local LARGEST = 10000000
@@ -5,10 +6,9 @@ local LARGEST = 10000000
 -- Loading and collating take the host time for each sample, and so does staging a pageable copy.
 local function resize_input(graph, factor)
   graph:select({ on = "input" }):scale { factor = factor, fixed = 20 * us }
-  for _, task in ipairs(samples.exchanges(graph)) do
-    task:scale { factor = factor, fixed = 20 * us }
-    task.collective = { bytes = task.collective.bytes * factor }
-  end
+  local exchanges = samples.exchanges(graph)
+  exchanges:scale { factor = factor, fixed = 20 * us }
+  kernels.scale_messages(exchanges, factor)
 end
 
 -- The peak never falls as the batch grows, so the largest that fits is found by halving.

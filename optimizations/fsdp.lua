@@ -71,6 +71,7 @@ local function apply(graph, params)
     graph:assume("call-time", { value = 20 * graph.launch_time })
     graph:assume("hook-time", { value = 2 * graph.launch_time })
     use("shards").apply(job, before, params, shard)
+    use("kernels").repeat_sharding(graph, graph:get("micro-batches") or 1)
   end
   graph
     :select({ phase = "optimizer", kind = "kernel" })

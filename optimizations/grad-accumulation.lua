@@ -55,6 +55,9 @@ local function apply(graph, params)
   local growing = samples.growing(graph, 1):except { phase = "input" }
   samples.resize(graph, growing, 1 / params.steps)
   repeat_passes(graph, growing, params.steps)
+  if not graph:get("exchange") then
+    kernels.repeat_sharding(graph, params.steps)
+  end
   add_gradients(graph, params.steps)
   memory.split_batch(graph, params.steps)
   graph:set("micro-batches", params.steps)
@@ -77,7 +80,8 @@ return {
   models = [[The forward and backward passes run `steps` times, each on that share of the traced
 batch. Kernels shrink through the cost model, which leaves their latency and fills the GPU less. The
 host's time for the passes and casts of weights are paid each time, and every pass but the first
-adds to the gradients. Input, the optimizer and communication happen once.]],
+adds to the gradients. Input, the optimizer and all-reduces happen once; a sharded model's
+all-gathers and reduce-scatters happen in each pass.]],
   leaves_out = [[Each task stands for all its repetitions, so communication may overlap the whole of
 backward, where under no_sync() it overlaps only the last pass. Kernels that a later rule adds are
 counted once: name this rule last. Batch normalisation's statistics change.]],

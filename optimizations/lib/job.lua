@@ -207,6 +207,11 @@ function Job:recost(task, before, change)
   local was = before:cost(kind, bytes / size, ranks, strided) * size
   local time, slowdown = self:cost(new_kind, new_bytes / size, new_ranks, new_strided)
   time = time * size
+  if collective.bytes == 0 and new_ranks > ranks then
+    -- More GPUs may use more links, but a time with no size does not show that links bound it.
+    local wider = before:cost(kind, bytes / size, new_ranks, new_strided) * size
+    time = time * math.max(was / wider, 1)
+  end
   local transfer = math.min(duration, collective.whole and was or SPREAD * was)
   transfer = new_ranks == 1 and duration or transfer -- a lone rank waits for no other
   local now = was > 0 and transfer * time / was or time

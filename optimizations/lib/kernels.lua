@@ -70,6 +70,35 @@ function kernels.rest_on(graph, tasks, assumption, doubt)
   end
 end
 
+-- Multiplies the size of the tasks' collectives, each once: the ranks' tasks share one.
+function kernels.scale_messages(tasks, factor)
+  local seen = {}
+  for _, task in ipairs(tasks) do
+    local collective = task.collective
+    if collective and not seen[collective.id] then
+      seen[collective.id], task.collective = true, { bytes = collective.bytes * factor }
+    end
+  end
+end
+
+-- A sharded job gathers parameters and scatters gradients for each of `count` micro-batches.
+function kernels.repeat_sharding(graph, count)
+  local passes = graph:select { class = "communication", phase = { "forward", "backward" } }
+  local function of_kind(kind)
+    return passes:filter(function(task)
+      return task.collective and task.collective.kind == kind
+    end)
+  end
+  local scatters = of_kind("reduce-scatter")
+  if #scatters > 0 then
+    local tasks = scatters + of_kind("all-gather")
+    for _, task in ipairs(tasks) do
+      task:scale { factor = count }:set { size = task.size * count }
+    end
+    kernels.scale_messages(tasks, count)
+  end
+end
+
 -- How much wider than usual the errors of predictions on `gpu` are. Says why, if they are.
 function kernels.doubt(graph, gpu)
   if gpu.known then

@@ -285,3 +285,28 @@ def test_real_pairs_are_close_and_slower(daydream, corpus):
         answer = daydream.json("whatif", corpus / pair["before"], *words, "--steps", pair["steps"])
         assert answer["prediction"]["step_us"] == approx(pair["after_us"], rel=0.04)
         assert answer["prediction"]["speedup"] < 1
+
+
+def test_a_collective_that_ranks_share_is_resized_once(predict, generate, corpus):
+    half, slow = "amp weights=half", "network link=1GB/s"
+    dlrm = corpus / "kineto" / "dlrm-v100-8ranks"
+    for trace, rule in (generate(ranks=4).path, half), (dlrm, "batch from=512 to=4096"):
+        steps = [predict(trace, words)["step_us"] for words in (f"{rule} {slow}", f"{slow} {rule}")]
+        assert steps[0] == approx(steps[1], rel=0.1)
+
+
+def test_each_micro_batch_gathers_a_sharded_model_again(predict, generate):
+    sharded, split = "fsdp gpus=16 gpus-per-node=1 net=1Gbit/s", "grad-accumulation steps=4"
+    once = predict(generate().path, sharded)["step_us"]
+    for scenario in f"{sharded} {split}", f"{split} {sharded}":
+        assert predict(generate().path, scenario)["step_us"] == approx(4 * once, rel=0.1)
+
+
+def test_more_gpus_do_not_shorten_collectives_of_unknown_size(predict, corpus):
+    trace = corpus / "kineto" / "ddp-v100-1of2-unbucketed"
+    two, eight = (predict(trace, f"ddp gpus={gpus}")["gpu_busy_us"] for gpus in (2, 8))
+    assert eight >= 0.999 * two
+
+
+def test_sharding_spares_a_data_parallel_job_no_host_work(predict, corpus):
+    assert predict(corpus / "kineto" / "resnet50-a100-ddp-1of2", "fsdp gpus=2")["speedup"] < 1

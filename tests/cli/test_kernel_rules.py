@@ -204,3 +204,18 @@ def test_flash_attention_finds_a_softmax_that_is_written_out(ask, cnn, transform
     assert before.count["gemm"] - after.count["gemm"] == 6 * 12
     assert after.step < before.step
     assert "already_applied" in after.codes
+
+
+def test_a_traced_gpu_with_no_name_can_be_given(ask, transformer, tmp_path):
+    document = load(transformer)
+    del document["deviceProperties"]
+    unnamed = write(tmp_path, document)
+    assert "traced_gpu_unknown" in ask(unnamed, "gpu name=l40s").codes
+    assert "already_applied" in ask(unnamed, "gpu from=l40s name=l40s").codes
+    assert ask(unnamed, "gpu from=v100 name=l40s").step < ask(unnamed, "gpu name=l40s").step
+
+
+def test_a_few_fp8_gemms_leave_the_rest_to_convert(ask, corpus):
+    trace = corpus / "kineto" / "nanogpt-h100-8ranks"
+    assert "already_applied" not in ask(trace, "amp dtype=fp8").codes
+    assert "already_applied" in ask(trace, "amp dtype=fp8 amp dtype=fp8").codes
