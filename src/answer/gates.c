@@ -83,6 +83,9 @@ static bool check_limits(const struct dd_gates *gates, const struct dd_sweep *sw
     return true;
 }
 
+/* A slowdown that no reader would take for noise. */
+static const double GLARING_CHANGE = 0.25;
+
 static void add_doubts(const struct dd_sweep_trace *after, const struct dd_regression *regression,
                        struct dd_notes *warnings)
 {
@@ -95,7 +98,14 @@ static void add_doubts(const struct dd_sweep_trace *after, const struct dd_regre
                      "%s or its baseline has under three steps, so noise cannot be told from a "
                      "slowdown and may fail the gate; record more steps",
                      after->path);
-    if (regression->coarse)
+    if (regression->coarse && regression->change > GLARING_CHANGE &&
+        regression->change <= regression->detectable)
+        dd_notes_add(
+            warnings, "baseline_noisy",
+            "%s is %.0f%% slower, and passes only because its steps or its baseline's vary "
+            "so much. If occasional stalls should fail, pass --significance 0",
+            after->path, 100 * regression->change);
+    else if (regression->coarse)
         dd_notes_add(warnings, "baseline_noisy",
                      "the steps of %s or its baseline vary so much that a slowdown of up to %.0f%% "
                      "would pass; record more steps, or on a quieter machine",

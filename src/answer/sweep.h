@@ -48,6 +48,7 @@ struct dd_sweep_row {
     DD_ARRAY(struct dd_sweep_setting) settings;
     enum dd_status status; /* DD_OK with a prediction */
     const char *error;
+    const char *warning_codes;       /* of its own warnings, as a list; empty for none */
     struct dd_prediction prediction; /* zeroed with an error; `main_assumption` is not kept */
     const char *json;                /* all of the above and more, as one object */
 };

@@ -91,6 +91,7 @@ static void put_row(struct sheet *sheet, const struct dd_sweep_report *report, i
     put_text(sheet, check ? dd_verdict_words[check->verdict] : "");
     put_text(sheet, check && check->verdict ? dd_check_sentence(report, check).text : "");
     put_text(sheet, row->error);
+    put_text(sheet, row->warning_codes);
     end_row(sheet);
 }
 
@@ -104,7 +105,7 @@ enum dd_status dd_sweep_write_csv(FILE *out, const struct dd_sweep_report *repor
         put_text(&sheet, report->sweep->columns.at[i].key);
     for (size_t i = 0; i < DD_COUNT_OF(figure_titles); i++)
         put_text(&sheet, figure_titles[i]);
-    fputs(",bound_by,verdict,reason,error", out);
+    fputs(",bound_by,verdict,reason,error,warnings", out);
     end_row(&sheet);
     for (int32_t i = 0; i < report->sweep->rows.count; i++)
         put_row(&sheet, report, i);

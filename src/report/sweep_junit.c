@@ -113,7 +113,12 @@ static void add_row(struct builder *builder, xmlNode *suite, int32_t index, stru
     snprintf(figures, sizeof figures, "step %s (%s to %s), speedup %.3f, throughput ratio %.3f",
              DD_TIME(prediction->outcome.step_ns), DD_TIME(prediction->low_ns),
              DD_TIME(prediction->high_ns), prediction->speedup, prediction->throughput_ratio);
-    add_line(builder, add_element(builder, test, "system-out"), figures);
+    xmlNode *output = add_element(builder, test, "system-out");
+    add_line(builder, output, figures);
+    if (*row->warning_codes) {
+        snprintf(figures, sizeof figures, "warnings: %s", row->warning_codes);
+        add_line(builder, output, figures);
+    }
 }
 
 static void add_suites(struct builder *builder, xmlNode *root)

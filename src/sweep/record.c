@@ -1,5 +1,6 @@
 #include "sweep/record.h"
 
+#include "base/text.h"
 #include "base/units.h"
 #include "report/answer_json.h"
 #include "sweep/document.h"
@@ -243,6 +244,14 @@ static void read_prediction(struct reader *reader, const cJSON *object, struct d
     prediction->main_assumption = DD_NONE;
 }
 
+static const char *read_warning_codes(struct reader *reader, const cJSON *record)
+{
+    char codes[200] = "";
+    for (const cJSON *note = first_at(reader, record, "warnings"); note; note = note->next)
+        dd_list_append(codes, sizeof codes, text_at(reader, note, "code"));
+    return keep(reader, codes);
+}
+
 enum dd_status dd_record_add_row(struct dd_sweep *sweep, const cJSON *record, struct dd_error *err)
 {
     if (!dd_array_push(sweep->rows, (struct dd_sweep_row){0}))
@@ -258,6 +267,7 @@ enum dd_status dd_record_add_row(struct dd_sweep *sweep, const cJSON *record, st
     for (const cJSON *item = reader.bad_key ? NULL : parameters->child; item; item = item->next)
         read_setting(&reader, item, row);
     row->status = read_error(&reader, record, &row->error);
+    row->warning_codes = row->status ? "" : read_warning_codes(&reader, record);
     if (!row->status) {
         read_prediction(&reader, dd_member(record, "prediction"), row);
         read_notes(&reader, record, MOST_WARNINGS, &sweep->warnings);

@@ -165,3 +165,11 @@ def test_a_real_run_without_loader_workers_fails_for_its_input(corpus, against):
     check, _ = against(*runs, status=1)
     assert "the input pipeline grew" in check["message"]
     assert grown(check, "phase")[0] == "input"
+
+
+def test_periodic_stalls_that_pass_as_noise_are_pointed_out(corpus, daydream, tmp_path):
+    good, bad = (corpus / "nsight/nersc-sc21-unet-a100" / f"workers{n}.sqlite.gz" for n in (8, 2))
+    daydream.run("sweep", good, "--steps=4-11", "--save-baseline", tmp_path / "main.json")
+    words = "sweep", bad, "--steps=4-11", "--baseline", tmp_path / "main.json"
+    assert any("--significance 0" in w["message"] for w in daydream.json(*words)["warnings"])
+    daydream.run(*words, "--significance=0", status=1)

@@ -229,3 +229,10 @@ def test_a_thousand_scenarios_on_a_real_trace(daydream, corpus):
     rows = daydream.json("sweep", trace, *grid.split())["results"]
     assert len(rows) == 1000 and all("prediction" in row for row in rows)
     assert_rows_equal_whatif(daydream, rows[::37])
+
+
+def test_csv_and_junit_show_a_rows_warnings(daydream, trace):
+    words = "sweep", trace, "amp", "dtype=fp8,bf16"
+    rows = csv.DictReader(daydream.run(*words, "--csv", "-").stdout.splitlines())
+    assert [row["warnings"] for row in rows] == ["does_not_apply", ""]
+    assert daydream.run(*words, "--junit", "-").stdout.count("does_not_apply") == 1
