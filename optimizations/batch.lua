@@ -56,7 +56,9 @@ local function apply(graph, params)
   elseif params.memory then
     graph:set("memory", params.memory)
   end
-  if params.from and shown and shown ~= from then
+  if not (params.from or graph:get("batch") or graph:fact("loader.batch_size")) then
+    graph:note(("the shapes suggest a traced batch of %d: if not, pass from="):format(from))
+  elseif params.from and shown and shown ~= from then
     local text = "the trace suggests a batch of %d, not from=%d; the work is scaled by to / from"
     graph:warn("batch_differs", text:format(shown, from))
   end

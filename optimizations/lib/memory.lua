@@ -1,6 +1,23 @@
 -- What rules do to buffers. Each function does nothing where the graph does not know its memory.
 local memory = {}
 
+memory.RECURRENT = {
+  ["aten::lstm"] = true,
+  ["aten::gru"] = true,
+  ["aten::rnn_tanh"] = true,
+  ["aten::rnn_relu"] = true,
+}
+memory.CUT_BETWEEN_PASSES = "each step begins between a forward pass and its backward, so saved "
+  .. "tensors cannot be followed: choose a --step-marker that comes before the forward pass"
+
+-- Whether backward is well under way before forward is. A step's first few tasks prove nothing.
+function memory.is_cut_between_passes(graph)
+  local step = graph:select { step = 0, rank = graph.ranks[1] }
+  local forward, backward = step:select { phase = "forward" }, step:select { phase = "backward" }
+  local ahead, back = forward[#forward // 10 + 1], backward[#backward // 10 + 1]
+  return ahead and back and (graph:selection { ahead } + back):first() == back
+end
+
 -- The name of the outermost operator in which a task ran, or "".
 function memory.operator_names(graph)
   local names = {}
@@ -170,6 +187,8 @@ end
 function memory.autocast(graph)
   if not graph.has_memory then
     return
+  elseif memory.is_cut_between_passes(graph) then
+    return graph:forget_memory(memory.CUT_BETWEEN_PASSES)
   end
   local name_of, buffers, has_norms, first_order =
     memory.operator_names(graph), graph:buffers(), false, {}

@@ -98,7 +98,21 @@ function samples.resize(graph, growing, factor)
   kernels.rest_on(graph, growing - matrix, "streaming", doubt)
 end
 
--- The batch as an earlier rule left it, or as the first dimension of the model's first input.
+-- The batch of the first recurrent or attention operator, whose layout says where it is.
+local function batch_of_sequences(graph)
+  local op = "^aten::(lstm|gru|rnn_tanh|rnn_relu|scaled_dot_product_attention)$"
+  local task = graph:select({ phase = "forward", op = op }):first()
+  local scope = task and graph:scope(task.top_operator)
+  local input = scope and scope.shapes and scope.shapes[1]
+  if type(input) ~= "table" or #input < 3 then
+    return nil
+  end
+  local batch_first = scope.values and scope.values[9]
+  return input[use("memory").RECURRENT[scope.name] and batch_first == "False" and 2 or 1]
+end
+
+-- The batch as an earlier rule left it, or as the first dimension of the model's first input; the
+-- second, where sequences come first.
 function samples.batch(graph)
   local known = graph:get("batch") or graph:fact("loader.batch_size")
   if type(known) == "number" and known >= 1 then
@@ -107,7 +121,11 @@ function samples.batch(graph)
   local first = graph:select { phase = "forward", op = "^aten::(conv[123]d|embedding|linear)$" }
   local scope = #first > 0 and graph:scope(first:first().top_operator)
   local shape = scope and scope.shapes and scope.shapes[scope.name == "aten::embedding" and 2 or 1]
-  return shape and #shape > 1 and type(shape[1]) == "number" and shape[1] or nil
+  if not shape or #shape < 2 or type(shape[1]) ~= "number" then
+    return nil
+  end
+  local is_second = not scope.name:find("conv") and shape[2] == batch_of_sequences(graph)
+  return shape[is_second and 2 or 1]
 end
 
 return samples
