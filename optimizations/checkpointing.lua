@@ -1,11 +1,19 @@
 local passes = use("passes")
 
--- Keys for passes.find: the outermost layer that matches, around each task.
+local RUN_AGAIN = "CheckpointFunction|^aten::(conv[123]d|linear|lstm|gru)$"
+
+-- Keys for passes.find: the outermost layer that matches, around each task. Else nil, and why.
 local function matching(graph, pattern)
   local layers, inside = graph:layers(), {}
-  local matches = {}
+  local matches, any = {}, false
   for id = 0, #layers do
     matches[id] = layers[id] and glob(pattern, layers[id].name)
+    any = any or matches[id]
+  end
+  if not any then
+    local advice = graph.trace.has_modules and "daydream-explain --by layer lists them"
+      or "the trace has no modules, so record with daydream-profile or with_stack=True"
+    return nil, ("no layer matches '%s': %s"):format(pattern, advice)
   end
   local function key_of(task)
     local id = task.layer_id
@@ -84,29 +92,35 @@ local function apply(graph, params)
     graph:bad_usage("give layer= or every=, not both")
   elseif not passes.trains(graph, "checkpointing") then
     return
-  elseif
-    #graph:select { phase = "backward", op = "CheckpointFunction|^aten::(conv[123]d|linear)$" } > 0
-  then
-    return graph:already_applied("backward already runs forward operators again")
   end
-  local peak = graph:simulate().peak_memory
-  local keys = params.layer and matching(graph, params.layer)
-    or passes.leaves(graph, function(count)
+  local keys, why_not
+  if params.layer then
+    keys, why_not = matching(graph, params.layer)
+  else
+    keys = passes.leaves(graph, function(count)
       return params.every or math.max(math.floor(math.sqrt(count) + 0.5), 1)
     end)
+  end
+  local reruns = #graph:select { phase = "backward", op = RUN_AGAIN } > 0
+  if not keys then
+    return graph:does_not_apply(why_not)
+  end
+  local peak = graph:simulate().peak_memory
   local all, count, time = passes.find(graph, keys), 0, 0
-  for _, stretches in ipairs(all) do
+  -- Where the script checkpoints some layers itself, only others that the user names are added.
+  for _, stretches in ipairs((params.layer or not reruns) and all or {}) do
     for _, stretch in ipairs(stretches) do
-      local added = #stretch.backward > 0 and recompute(graph, stretch) or 0
+      local backward = graph:selection(stretch.backward)
+      local fresh = #backward > 0 and not (reruns and #backward:select { op = RUN_AGAIN } > 0)
+      local added = fresh and recompute(graph, stretch) or 0
       count, time = count + (added > 0 and 1 or 0), time + added
     end
   end
-  if count == 0 then
+  if count == 0 and reruns then
+    return graph:already_applied("backward already runs forward operators again")
+  elseif count == 0 then
     local what = params.layer and ("no layer that matches '%s'"):format(params.layer)
-      or "no run of layers"
-    return graph:does_not_apply(
-      what .. " saves more than its input; daydream-explain --by " .. "layer lists them"
-    )
+    return graph:does_not_apply((what or "no run of layers") .. " saves more than its input")
   end
   if graph:peak_memory() >= peak then
     local text = "checkpointing does not lower the peak: the stretches are too large, as a "

@@ -57,7 +57,10 @@ local function apply(graph, params)
       bytes = bytes + offload(graph, layers, i, lanes, params)
     end
   end
-  if bytes == 0 then
+  if bytes == 0 and #all[1] < 4 + params.prefetch then
+    local text = "too few layers (%d) to move tensors between: a compiled model is one layer"
+    return graph:does_not_apply(text:format(#all[1]))
+  elseif bytes == 0 then
     return graph:does_not_apply("no layer saves a tensor of 1 MiB for long enough to move it")
   end
   graph:set("vdnn", 1)

@@ -52,6 +52,7 @@ EXTRA_DIST += tests/cupti/scripted.c tests/cupti/scripted.h
 EXTRA_DIST += tests/formats/baseline-1.json
 EXTRA_DIST += tests/formats/shard-1.json
 EXTRA_DIST += tests/formats/sweep-1.json
+EXTRA_DIST += tests/pytorch/blocks.py
 EXTRA_DIST += tests/pytorch/train.py
 EXTRA_DIST += tests/pytorch/trainer.py
 

@@ -28,13 +28,14 @@ local function cut(forward, key_of)
   return stretches
 end
 
--- Backward work finds its stretch by its forward operator, and failing that by its layer.
-local function tie(graph, stretches, backward, owner_of)
+-- Backward work finds its stretch by its forward operator, and failing that by its layer's latest.
+-- `work` is the forward and backward tasks in program order.
+local function tie(graph, stretches, work, owner_of)
   local name_of, by_scope, by_layer = memory.operator_names(graph), {}, {}
   for _, stretch in ipairs(stretches) do
     for _, task in ipairs(stretch.tasks) do
       local operator = task.top_operator
-      owner_of[task], by_layer[task.layer_id or -1] = stretch, task.layer_id and stretch
+      owner_of[task] = stretch
       if operator and not by_scope[operator] then
         stretch.names = stretch.names .. " " .. name_of(task)
         for id = operator, graph:scope(operator).last do
@@ -43,22 +44,29 @@ local function tie(graph, stretches, backward, owner_of)
       end
     end
   end
-  for _, task in ipairs(backward) do
-    local twin = task.twin
-    local stretch = twin and by_scope[twin] or not twin and by_layer[task.layer_id or -1]
-    if stretch then
-      stretch.backward[#stretch.backward + 1] = task
+  for _, task in ipairs(work) do
+    if owner_of[task] then
+      by_layer[task.layer_id or -1] = task.layer_id and owner_of[task]
+    elseif task.phase == "backward" then
+      local twin = task.twin
+      local stretch = twin and by_scope[twin] or not twin and by_layer[task.layer_id or -1]
+      if stretch then
+        stretch.backward[#stretch.backward + 1] = task
+      end
     end
   end
 end
 
--- An operator allocates its result before its masks, indices and statistics.
-local function find_output(stretch, owner_of)
+-- An operator allocates its result before its masks, indices and statistics, unless those are much
+-- smaller. A recurrent one also saves all its gates, which are much larger.
+local function find_output(stretch, owner_of, name_of)
   local output
   for _, buffer in ipairs(stretch.buffers) do
     local leaves = not buffer.to or buffer.to.phase ~= "forward" or owner_of[buffer.to] ~= stretch
     local same = output and output.from.top_operator == buffer.from.top_operator
-    if leaves and buffer.grows and (not same or buffer.bytes > 2 * output.bytes) then
+    local outweighs = same and buffer.bytes > 2 * output.bytes
+    outweighs = outweighs and not memory.RECURRENT[name_of(buffer.from)]
+    if leaves and buffer.grows and (not same or outweighs) then
       output = buffer
     end
   end
@@ -70,14 +78,10 @@ end
 function passes.find(graph, keys)
   local all, owner_of = {}, {}
   for _, step in graph:steps() do
-    local forward = step:select({ phase = "forward" }):except { class = "communication" }
+    local work = step:select({ phase = { "forward", "backward" } }):except { on = "communication" }
+    local forward = work:select { phase = "forward" }
     local stretches = cut(forward, keys(forward))
-    tie(
-      graph,
-      stretches,
-      step:select({ phase = "backward" }):except { class = "communication" },
-      owner_of
-    )
+    tie(graph, stretches, work, owner_of)
     all[#all + 1] = stretches
   end
   local buffers = graph:buffers()
@@ -90,9 +94,10 @@ function passes.find(graph, keys)
       stretch.buffers[#stretch.buffers + 1] = buffer
     end
   end
+  local name_of = memory.operator_names(graph)
   for _, stretches in ipairs(all) do
     for _, stretch in ipairs(stretches) do
-      stretch.output = find_output(stretch, owner_of)
+      stretch.output = find_output(stretch, owner_of, name_of)
     end
   end
   return all
@@ -202,6 +207,8 @@ function passes.trains(graph, name)
     local text = "the passes run from a CUDA graph, which hides their layers: name %s before "
       .. "cuda-graphs, or record the step without graphs"
     graph:cannot_answer(text:format(name))
+  elseif memory.is_cut_between_passes(graph) then
+    graph:cannot_answer(memory.CUT_BETWEEN_PASSES)
   elseif not is_linked(graph) then
     graph:cannot_answer(
       "the trace has no sequence numbers to tie backward work to its forward operators: record "

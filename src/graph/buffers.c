@@ -286,6 +286,11 @@ static bool from_events(struct finder *finder, struct chains *sizes)
         dd_notes_add(&graph->warnings, "memory_estimated",
                      "the trace gives allocations but no totals, so the parameters and optimizer "
                      "state in the peak memory are estimated");
+    else if (!graph->trace->operations.count && !dd_trace_fact(graph->trace, "memory.start_bytes"))
+        dd_notes_add(&graph->warnings, "memory_estimated",
+                     "on a CPU, PyTorch's profiler counts only what was allocated after it began, "
+                     "so the peak lacks parameters and optimizer state: record with "
+                     "daydream-profile for the whole");
     return add_residents(finder, weights, gradients_persist);
 }
 

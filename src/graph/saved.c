@@ -53,11 +53,19 @@ struct pending {
     int64_t weight_bytes, input_bytes;
 };
 
+/* How a forward scope stands to backward work. */
+enum tie {
+    UNTIED,
+    HOLDS_A_TWIN,
+    IS_A_TWIN
+};
+
 struct estimator {
     struct dd_graph *graph;
     int32_t rank;
     bool add_buffers, trains;
     uint8_t *saver_of; /* by name: 0 unknown, 1 none, else 2 more than its index */
+    uint8_t *ties;     /* by scope; NULL where the trace ties no backward work to forward */
     DD_ARRAY(struct pending) pending;
     int32_t last_scope, first_gradient;
     int64_t result_bytes, weight_bytes;
@@ -132,6 +140,17 @@ static const struct dd_scope *as_run(const struct dd_trace *trace, int32_t outer
     return &scopes[outer];
 }
 
+/* Frozen layers and those under no_grad have none, and so save nothing. In a compiled region, only
+ * the region has a twin. */
+static bool has_backward(const struct estimator *estimator, int32_t scope)
+{
+    if (!estimator->trains || !estimator->ties || estimator->ties[scope] != UNTIED)
+        return estimator->trains;
+    while (scope != DD_NONE && estimator->ties[scope] != IS_A_TWIN)
+        scope = estimator->graph->trace->scopes.at[scope].parent;
+    return scope != DD_NONE;
+}
+
 static bool forward(struct estimator *estimator, int32_t id)
 {
     const struct dd_trace *trace = estimator->graph->trace;
@@ -154,7 +173,7 @@ static bool forward(struct estimator *estimator, int32_t id)
     saved -= op.input_bytes == estimator->result_bytes ? op.input_bytes : 0;
     estimator->result_bytes = saver->keeps_result ? op.input_bytes : 0;
     estimator->weight_bytes += task->step == 0 ? op.weight_bytes : 0;
-    if (!estimator->trains)
+    if (!has_backward(estimator, outermost))
         return add(estimator, DD_BUFFER_TEMPORARY, 2 * op.input_bytes, id, id);
     return add(estimator, DD_BUFFER_ACTIVATION, saved, id, DD_NONE) &&
            dd_array_push(estimator->pending, op);
@@ -230,6 +249,25 @@ static bool walk(struct estimator *estimator)
     return done;
 }
 
+static bool find_ties(struct estimator *estimator)
+{
+    const struct dd_trace *trace = estimator->graph->trace;
+    const struct dd_scope *scopes = trace->scopes.at;
+    for (int32_t i = 0; i < trace->scopes.count; i++) {
+        if (scopes[i].twin == DD_NONE)
+            continue;
+        if (!estimator->ties)
+            estimator->ties = dd_allocate(trace->scopes.count, sizeof *estimator->ties);
+        if (!estimator->ties)
+            return false;
+        for (int32_t at = scopes[i].twin; at != DD_NONE && estimator->ties[at] == UNTIED;
+             at = scopes[at].parent)
+            estimator->ties[at] = HOLDS_A_TWIN;
+        estimator->ties[scopes[i].twin] = IS_A_TWIN;
+    }
+    return true;
+}
+
 int64_t dd_graph_estimate_buffers(struct dd_graph *graph, int32_t rank, bool add_buffers)
 {
     struct estimator estimator = {.graph = graph,
@@ -238,7 +276,8 @@ int64_t dd_graph_estimate_buffers(struct dd_graph *graph, int32_t rank, bool add
                                   .saver_of = dd_allocate(dd_names_count(&graph->trace->names), 1),
                                   .last_scope = DD_NONE,
                                   .first_gradient = graph->buffers.count};
-    bool done = estimator.saver_of && walk(&estimator);
+    bool done = estimator.saver_of && (!add_buffers || find_ties(&estimator)) && walk(&estimator);
+    free(estimator.ties);
     free(estimator.saver_of);
     free(estimator.pending.at);
     return done ? estimator.weight_bytes : -1;

@@ -221,3 +221,34 @@ def test_unlinked_backward_work_is_refused_with_its_cause(daydream, corpus, rule
 def test_a_memory_rule_after_capture_asks_for_the_other_order(daydream, generate):
     refusal = daydream.run("whatif", generate().path, "cuda-graphs checkpointing", status=3)
     assert "name checkpointing before cuda-graphs" in refusal.stderr
+
+
+def test_steps_cut_between_the_passes_give_no_memory_answer(daydream, corpus):
+    words = corpus / "kineto" / "resnet50-v100-workers4", "--step-marker", "^Optimizer.zero_grad"
+    assert peak(daydream, *words, "amp") is None
+    assert "--step-marker" in daydream.run("whatif", *words, "vdnn", status=3).stderr
+
+
+def test_another_profilers_cpu_peak_is_said_to_lack_older_tensors(daydream, tmp_path):
+    path = host_trace(tmp_path, [("aten::mm", 10, 300), BACKWARD], [(600, 64, 4096)])
+    ours = daydream.source / "traces" / "cpu" / "recorded-mlp.json.gz"
+    assert "memory_estimated" in codes(daydream.json("explain", path))
+    assert "memory_estimated" not in codes(daydream.json("explain", ours))
+
+
+def test_by_shapes_a_layer_with_no_backward_saves_nothing(daydream, tmp_path):
+    def estimate(trained):
+        events = json.loads(host_trace(tmp_path, [], []).read_text())["traceEvents"]
+        for number in range(8):
+            common = {"ph": "X", "cat": "cpu_op", "pid": 1, "tid": 1, "dur": 10}
+            args = {"Sequence number": number, "Input Dims": [[4096, 16], [16, 16]]}
+            events.append({**common, "name": "aten::mm", "ts": 110 + 20 * number, "args": args})
+            if number >= 8 - trained:
+                args = {"Sequence number": number, "Fwd thread id": 1}
+                events.append(
+                    {**common, "name": BACKWARD[0], "ts": 900 - 20 * number, "args": args}
+                )
+        answer = daydream.json("explain", "-", input=json.dumps({"traceEvents": events}))
+        return answer["baseline"]["peak_memory_bytes"]
+
+    assert estimate(8) - estimate(5) == pytest.approx(3 * 4096 * 16 * 4, rel=0.05)

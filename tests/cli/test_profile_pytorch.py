@@ -244,3 +244,15 @@ def test_the_campaign_in_its_short_mode(daydream, tmp_path):
             measured = daydream.json("explain", tmp_path / pair[side], *steps)["measured"]
             assert measured[pair["metric"]] == pytest.approx(pair[side + "_us"], rel=1e-3)
             assert pair[side + "_unprofiled_us"] > 0
+
+
+@pytest.mark.parametrize("words", ["--passes=2", "--recurrent", "--checkpointed=1"])
+def test_checkpointing_gives_the_peak_of_the_real_run(daydream, tmp_path, words):
+    script = PYTHON, SOURCE / "tests" / "pytorch" / "blocks.py", words
+    for name, more in ("before", []), ("after", ["--checkpointed=4"]):
+        daydream.run("profile", "-o", tmp_path / name, "--skip=3", "--record=3", *script, *more)
+    answer = daydream.json("whatif", tmp_path / "before", "checkpointing layer=blocks.?")
+    real = daydream.json("explain", tmp_path / "after")["baseline"]["peak_memory_bytes"]
+    assert answer["prediction"]["peak_memory_bytes"] == pytest.approx(real, rel=0.15)
+    if words == "--recurrent":
+        assert "from 16 to 32" in daydream.run("whatif", tmp_path / "before", "batch to=32").stdout
