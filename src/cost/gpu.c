@@ -180,13 +180,16 @@ void dd_gpu_of_trace(const struct dd_hardware *hardware, const struct dd_trace *
     const cJSON *entry = matched ? matched : entry_near(hardware, trace);
     describe(hardware, entry ? entry : hardware->gpus.at[0], gpu);
     snprintf(gpu->title, sizeof gpu->title, "%s", *title ? title : "an unnamed GPU");
+    double whole_bytes = gpu->memory_bytes;
     if (trace->device.memory_bytes > 0)
         gpu->memory_bytes = (double)trace->device.memory_bytes;
     /* A partition, or a relative under much the same name. */
     double share = trace->device.processors > 0 ? trace->device.processors / gpu->processors : 1;
     gpu->known = matched && share == 1;
     gpu->processors *= share;
-    gpu->bytes_per_s *= share;
+    /* A MIG partition gets bandwidth with its slices of memory. */
+    bool sliced = has_word(title, "MIG", 3) && gpu->memory_bytes < whole_bytes;
+    gpu->bytes_per_s *= sliced ? gpu->memory_bytes / whole_bytes : share;
     for (int precision = 0; precision < DD_PRECISION_COUNT; precision++)
         gpu->flops_per_s[precision] *= share;
 }
