@@ -166,6 +166,38 @@ static bool attach_message(struct classifier *classifier, struct dd_gpu_operatio
     return true;
 }
 
+static enum dd_precision commonest(const double time_ns[DD_PRECISION_COUNT])
+{
+    enum dd_precision best = DD_PRECISION_UNKNOWN;
+    for (enum dd_precision each = 0; each < DD_PRECISION_COUNT; each++)
+        if (each != DD_PRECISION_INTEGER && each != DD_PRECISION_UNKNOWN &&
+            time_ns[each] > (best == DD_PRECISION_UNKNOWN ? 0 : time_ns[best]))
+            best = each;
+    return best;
+}
+
+/* A matrix kernel that names no type, as Triton's do, most likely has that of the others. With no
+ * others, any 16-bit kernel is a sign of mixed precision. */
+static void lend_precision(struct dd_trace *trace)
+{
+    double matrix_ns[DD_PRECISION_COUNT] = {0}, other_ns[DD_PRECISION_COUNT] = {0};
+    for (int32_t i = 0; i < trace->operations.count; i++) {
+        const struct dd_gpu_operation *operation = &trace->operations.at[i];
+        double *sum_ns = dd_class_is_heavy(operation->class_) ? matrix_ns : other_ns;
+        sum_ns[operation->precision] += (double)(operation->end_ns - operation->start_ns);
+    }
+    enum dd_precision lent = commonest(matrix_ns);
+    if (lent == DD_PRECISION_UNKNOWN)
+        lent = other_ns[DD_PRECISION_BF16] > 0   ? DD_PRECISION_BF16
+               : other_ns[DD_PRECISION_FP16] > 0 ? DD_PRECISION_FP16
+                                                 : commonest(other_ns);
+    for (int32_t i = 0; i < trace->operations.count; i++) {
+        struct dd_gpu_operation *operation = &trace->operations.at[i];
+        if (operation->precision == DD_PRECISION_UNKNOWN && dd_class_is_heavy(operation->class_))
+            operation->precision = (uint8_t)lent;
+    }
+}
+
 static bool classify_operations(struct classifier *classifier)
 {
     struct dd_trace *trace = classifier->analysis->trace;
@@ -183,6 +215,7 @@ static bool classify_operations(struct classifier *classifier)
         if (operation->class_ == DD_CLASS_COMMUNICATION && !attach_message(classifier, operation))
             return false;
     }
+    lend_precision(trace);
     return true;
 }
 
