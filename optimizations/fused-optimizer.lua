@@ -58,7 +58,9 @@ local function find_runs(graph, step)
     :except { name = FUSED }
     :except { name = BESIDE_THE_UPDATE }
     :except { op = BESIDE_THE_UPDATE }
-    :except { range = "*clip*" }
+    :except { range = "*clip*grad*" }
+    :except { range = "*grad*clip*" }
+    :except { range = "clip" }
     :except { range = "*zero_grad*" }
   local runs, run, next_member = {}, {}, 1
   local function close()

@@ -5,6 +5,7 @@ libdaydream_a_SOURCES += src/trace/blocks.c
 libdaydream_a_SOURCES += src/trace/calls.c
 libdaydream_a_SOURCES += src/trace/choose.c
 libdaydream_a_SOURCES += src/trace/classes.c
+libdaydream_a_SOURCES += src/trace/closures.c src/trace/closures.h
 libdaydream_a_SOURCES += src/trace/kinds.c src/trace/kinds.h
 libdaydream_a_SOURCES += src/trace/layers.c
 libdaydream_a_SOURCES += src/trace/markers.c

@@ -2,6 +2,7 @@
  * main thread falls into stretches between named work, and each stretch is read from its
  * neighbours and from the kernels that it launches. */
 #include "trace/analysis.h"
+#include "trace/closures.h"
 
 #include <stdlib.h>
 
@@ -31,6 +32,7 @@ struct reader {
     struct dd_analysis *analysis;
     uint8_t *call_signs;
     DD_ARRAY(struct piece) pieces;
+    struct dd_closures closures; /* of the rank's main thread */
     bool has_optimizer_ranges, has_update_kernels;
 };
 
@@ -46,7 +48,6 @@ static uint8_t named_phase(const struct dd_analysis *analysis, const struct dd_s
         return DD_PHASE_INPUT;
     if (around == DD_PHASE_BACKWARD || around == DD_PHASE_INPUT)
         return around;
-    /* An optimizer may run the whole step as its closure. */
     if (scope->kind == DD_SCOPE_MODULE || role == DD_ROLE_FORWARD || role == DD_ROLE_LOSS)
         return DD_PHASE_FORWARD;
     if (role == DD_ROLE_BACKWARD)
@@ -105,6 +106,13 @@ static uint8_t thread_phase(const struct reader *reader, int32_t lane)
     return signs & COPIES_BATCH ? DD_PHASE_INPUT : DD_PHASE_OTHER;
 }
 
+static uint8_t or_update(const struct reader *reader, uint8_t phase, int64_t time_ns)
+{
+    return phase == UNNAMED && dd_closures_update_at(&reader->closures, time_ns)
+               ? DD_PHASE_OPTIMIZER
+               : phase;
+}
+
 static void name_lane(const struct reader *reader, int32_t lane)
 {
     struct dd_trace *trace = reader->analysis->trace;
@@ -113,11 +121,15 @@ static void name_lane(const struct reader *reader, int32_t lane)
     uint8_t outside = thread_phase(reader, lane);
     for (int32_t i = rows->scopes.begin; i < rows->scopes.end; i++) {
         uint8_t around = scopes[i].parent == DD_NONE ? outside : scopes[scopes[i].parent].phase;
-        scopes[i].phase = named_phase(reader->analysis, &scopes[i], around);
+        around = or_update(reader, around, scopes[i].start_ns);
+        scopes[i].phase = dd_closures_hold(&reader->closures, i)
+                              ? around
+                              : named_phase(reader->analysis, &scopes[i], around);
     }
     for (int32_t i = rows->calls.begin; i < rows->calls.end; i++) {
         struct dd_call *call = &trace->calls.at[i];
-        call->phase = call->scope == DD_NONE ? outside : scopes[call->scope].phase;
+        call->phase = or_update(
+            reader, call->scope == DD_NONE ? outside : scopes[call->scope].phase, call->start_ns);
     }
 }
 
@@ -351,7 +363,8 @@ static bool read_rank(struct reader *reader, int32_t rank)
     struct dd_span lanes = reader->analysis->ranks[rank].lanes;
     reader->pieces.count = 0;
     reader->has_optimizer_ranges = false;
-    if (!add_piece(reader, INT64_MIN, DD_PHASE_OTHER, 0))
+    if (!add_piece(reader, INT64_MIN, DD_PHASE_OTHER, 0) ||
+        !dd_closures_find(&reader->closures, reader->analysis, rank))
         return false;
     for (int32_t lane = lanes.begin; lane < lanes.end; lane++) {
         name_lane(reader, lane);
@@ -381,5 +394,6 @@ enum dd_status dd_find_phases(struct dd_analysis *analysis)
         read = read_rank(&reader, rank);
     free(reader.call_signs);
     free(reader.pieces.at);
+    dd_closures_clear(&reader.closures);
     return read ? DD_OK : dd_fail_memory(analysis->err);
 }

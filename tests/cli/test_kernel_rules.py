@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from trace_files import load, write
+from trace_files import load, select, write
 
 # Warns of each class's GPU time and kernels, and of the synchronisations, per step.
 PROBE = """return { api = 1, apply = function(graph)
@@ -219,3 +219,45 @@ def test_a_few_fp8_gemms_leave_the_rest_to_convert(ask, corpus):
     trace = corpus / "kineto" / "nanogpt-h100-8ranks"
     assert "already_applied" not in ask(trace, "amp dtype=fp8").codes
     assert "already_applied" in ask(trace, "amp dtype=fp8 amp dtype=fp8").codes
+
+
+def bare(trace):
+    """As Nsight or a CUDA graph shows it: with no modules, and no operators' types."""
+    document = without(load(trace), "Input Dims", "Input type")
+    events = document["traceEvents"]
+    document["traceEvents"] = [event for event in events if event.get("cat") != "python_function"]
+    return document
+
+
+def test_passes_inside_the_optimizers_closure_keep_their_phases(daydream, cnn, tmp_path):
+    def phases(document):
+        answer = daydream.json("explain", write(tmp_path, document), "--by", "phase")
+        return {row["name"]: row["gpu_us"] for row in answer["breakdown"] if row["gpu_us"]}
+
+    document = bare(cnn)
+    plain = phases(document)
+    loaders = select(document, "user_annotation", name="enumerate(DataLoader)")
+    updates = select(document, "user_annotation", name="Optimizer.step#")
+    for loader, update in zip(loaders, updates, strict=True):
+        start = loader["ts"] + loader["dur"]
+        update.update(ts=start, dur=update["ts"] + update["dur"] - start)
+    assert phases(document) == plain and len(plain) >= 3
+
+
+def test_a_gemm_that_names_no_type_takes_that_of_the_other_kernels(ask, transformer, tmp_path):
+    document = bare(transformer)
+    named = ask(write(tmp_path, document), "amp")
+    for kernel in select(document, "kernel"):
+        kernel["name"] = "triton_tem_fused_mm_1" if "gemm" in kernel["name"] else kernel["name"]
+    assert ask(write(tmp_path, document), "amp").time["gemm"] < 2 * named.time["gemm"]
+
+
+def test_a_mig_partition_gets_bandwidth_with_its_memory(daydream, cnn, tmp_path):
+    document = load(cnn)
+    for device in document["deviceProperties"]:
+        device.update(name="NVIDIA A100-SXM4-40GB MIG 3g.20gb", numSms=42, totalGlobalMem=20 << 30)
+    rule = tmp_path / "tell.lua"
+    rule.write_text('return { api = 1, apply = function(g) g:warn("rate", g.gpu.bandwidth) end }')
+    warnings = daydream.json("whatif", write(tmp_path, document), rule)["warnings"]
+    rate = next(float(w["message"].split()[-1]) for w in warnings if w["code"] == "rate")
+    assert rate == pytest.approx(1555e9 / 2, rel=0.08)
